@@ -1,0 +1,151 @@
+"""Changes to pixel values, which reach the input alone, and mixup, which blends whole samples."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like, is_float, symmetric
+from jflaxit.errors import ConfigError, DataError
+
+# NTSC's luma and two chroma axes. Saturation scales the chroma plane and hue turns it.
+_RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+
+
+@dataclasses.dataclass(frozen=True)
+class Rescale(Augmentation):
+    """`images * scale + offset`, as float32."""
+
+    scale: float
+    offset: float = 0.0
+    is_random = False
+
+    def apply(self, parts: Parts, key: Any) -> Parts:
+        return parts._replace(images=parts.images.astype(jnp.float32) * self.scale + self.offset)
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalize(Augmentation):
+    """`(images - mean) / std`, as float32, with one value for all channels or one for each."""
+
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+    is_random = False
+
+    def __post_init__(self) -> None:
+        if not np.all(np.asarray(self.std) > 0):
+            raise ConfigError(f"Normalize's std must be above 0, but is {self.std}.")
+        self._store(mean=tuple(np.ravel(self.mean).tolist()), std=tuple(np.ravel(self.std).tolist()))
+
+    def apply(self, parts: Parts, key: Any) -> Parts:
+        mean, std = np.asarray(self.mean, np.float32), np.asarray(self.std, np.float32)
+        channels = parts.images.shape[3]
+        if not {len(mean), len(std)} <= {1, channels}:
+            raise ConfigError(f"{self} does not fit images with {channels} channel(s).")
+        return parts._replace(images=(parts.images.astype(jnp.float32) - mean) / std)
+
+
+@dataclasses.dataclass(frozen=True)
+class ColorJitter(Augmentation):
+    """Scale brightness, contrast and saturation by 1 ± their amounts, and turn hue by ± `hue` of a circle.
+
+    `value_range` is black and white: by default (0, 255) for uint8 images and (-1, 1) for floats.
+    """
+
+    brightness: float = 0.0
+    contrast: float = 0.0
+    saturation: float = 0.0
+    hue: float = 0.0
+    value_range: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("brightness", "contrast", "saturation"):
+            self._check_range(name, 0, 1)
+        self._check_range("hue", 0, 0.5)
+        self._store(value_range=self.value_range and tuple(self.value_range))
+
+    def apply(self, parts: Parts, key: Any) -> Parts:
+        count, _, _, channels = parts.images.shape
+        if channels not in (1, 3):
+            raise DataError(f"ColorJitter needs grey or RGB images, but these have {channels} channels.")
+        black, white = self.value_range or ((-1, 1) if is_float(parts.images) else (0, 255))
+        draws = symmetric(key, 4, count, 1, 1, 1)
+        pixels = original = parts.images.astype(jnp.float32)
+        if channels == 3 and (self.saturation or self.hue):
+            pixels = _recolour(pixels, 1 + self.saturation * draws[0], 2 * math.pi * self.hue * draws[1])
+        if self.contrast:
+            luma = _RGB_TO_YIQ[0] if channels == 3 else 1
+            grey = (original.mean((1, 2), keepdims=True) * luma).sum(3, keepdims=True)
+            pixels = grey + (pixels - grey) * (1 + self.contrast * draws[2])
+        pixels = black + (pixels - black) * (1 + self.brightness * draws[3])
+        # A pixel that came from outside the range, as after Normalize, must not be cut back to it.
+        pixels = jnp.clip(pixels, jnp.minimum(original, black), jnp.maximum(original, white))
+        return parts._replace(images=cast_like(pixels, parts.images))
+
+
+def _recolour(pixels: jax.Array, saturation: jax.Array, angle: jax.Array) -> jax.Array:
+    to_rgb = np.linalg.inv(_RGB_TO_YIQ)
+    luma = to_rgb[:, :1] @ _RGB_TO_YIQ[:1]
+    quarter_turn = to_rgb[:, 1:] @ np.array([[0, -1], [1, 0]]) @ _RGB_TO_YIQ[1:]
+    matrix = luma + saturation * (jnp.cos(angle) * (np.eye(3) - luma) + jnp.sin(angle) * quarter_turn)
+    return jnp.einsum("nhwc,ndc->nhwd", pixels, matrix[:, 0], precision="highest")
+
+
+@dataclasses.dataclass(frozen=True)
+class MixUp(Augmentation):
+    """Blend each sample with another of its batch, by a Beta(alpha, alpha) weight (Zhang et al. 2018).
+
+    Class ids become rows of `num_class` probabilities, in evaluation too. Float targets are blended.
+    """
+
+    num_class: int | None = None
+    alpha: float = 0.2
+    is_random = False
+
+    def __post_init__(self) -> None:
+        self._check_range("alpha", 0.001, 1000)
+        if self.num_class is not None and not (isinstance(self.num_class, int) and self.num_class > 1):
+            raise ConfigError(f"MixUp's num_class must be 2 or more, but is {self.num_class!r}.")
+
+    def takes_label(self, leaf: Any) -> bool:
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSU":
+            return False
+        # One-hot encoding would turn a wrong id into a row of zeros.
+        if self.num_class and isinstance(leaf, np.ndarray) and _holds_ids(leaf):
+            wrong = leaf[(leaf < 0) | (leaf >= self.num_class)]
+            if wrong.size:
+                raise DataError(f"{self} got the label {wrong[0]}. Ids go from 0 to {self.num_class - 1}.")
+        return True
+
+    def apply(self, parts: Parts, key: Any) -> Parts:
+        if not all(is_float(array) for array in parts.maps):
+            raise DataError("MixUp cannot blend a mask of class ids. One-hot encode it as floats first.")
+        parts = parts._replace(labels=[self._soft(labels) for labels in parts.labels])
+        if key is None:
+            return parts
+        count = len(parts.images)
+        weight_key, partner_key = jax.random.split(key)
+        weight = jax.random.beta(weight_key, self.alpha, self.alpha, (count,))
+        weight = jnp.maximum(weight, 1 - weight)  # So that the likeliest class is the sample's own.
+        distance = jax.random.randint(partner_key, (), 1, max(count, 2))
+
+        def blend(array: jax.Array) -> jax.Array:
+            own = weight.reshape(-1, *[1] * (array.ndim - 1))
+            return cast_like(own * array + (1 - own) * jnp.roll(array, distance, axis=0), array)
+
+        return jax.tree.map(blend, parts)
+
+    def _soft(self, labels: jax.Array) -> jax.Array:
+        if not _holds_ids(labels):
+            return labels.astype(jnp.float32)
+        if self.num_class is None:
+            raise ConfigError("The batch holds class ids, so MixUp needs their number: MixUp(num_class=...).")
+        return jax.nn.one_hot(labels.reshape(-1), self.num_class)
+
+
+def _holds_ids(labels: Any) -> bool:
+    return not is_float(labels) and labels.size == len(labels)

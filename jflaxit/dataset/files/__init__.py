@@ -1,0 +1,1 @@
+"""Datasets from users' own images, text and tables."""
