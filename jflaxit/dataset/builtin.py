@@ -1,0 +1,72 @@
+"""The small image sets that the examples train on, read without PyTorch."""
+
+import os
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jflaxit.dataset import idx
+from jflaxit.dataset.checks import whole_number
+from jflaxit.dataset.factory import DataLoadersFactory
+from jflaxit.dataset.pixels import PixelImages, TransformedImages
+from jflaxit.dataset.split import split_indices
+
+Labelled = tuple[np.ndarray, np.ndarray]
+
+
+class SmallImageSet(DataLoadersFactory):
+    """The official test split is the validation split, unless `valid_size` takes one from training."""
+
+    def __init__(
+        self, root: str | os.PathLike, batch_size: int, num_workers: int, shuffle: bool, size: int, **options: Any
+    ) -> None:
+        self._resize = whole_number("size", size, 1)
+        super().__init__(root, batch_size, num_workers, shuffle, **options)
+
+    @abstractmethod
+    def _read(self, root: Path) -> tuple[Labelled, Labelled]:
+        """The official training and test splits, as uint8 NHWC images with their labels."""
+
+    def build_datasets(self) -> None:
+        (images, labels), test = self._read(Path(self.root or ".").expanduser())
+        if self.valid_size:
+            kept, held = split_indices(len(labels), self.valid_size, self.seed, labels)
+            self.dataset_train = self._dataset("train", images[kept], labels[kept])
+            self.dataset_valid = self._dataset("valid", images[held], labels[held])
+            self.dataset_test = self._dataset("valid", *test)
+        else:
+            self.dataset_train = self._dataset("train", images, labels)
+            self.dataset_valid = self._dataset("valid", *test)
+
+    def _dataset(self, phase: str, images: np.ndarray, labels: np.ndarray) -> Any:
+        transforms = vars(self).get(f"{phase}_transform_list")
+        if transforms is None:
+            return PixelImages(images, labels, self._resize)
+        return TransformedImages(images, labels, transforms)
+
+
+class FashionMNIST(SmallImageSet):
+    """Zalando's 70,000 grey images of clothes. `sample=True` reads the small part that is in the package."""
+
+    class_names = [
+        "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+    ]  # fmt: skip
+
+    def __init__(
+        self,
+        root: str | os.PathLike = "datasets/fashion_data",
+        batch_size: int = 64,
+        num_workers: int = -1,
+        shuffle: bool = True,
+        *,
+        size: int = 32,
+        sample: bool = False,
+        **options: Any,
+    ) -> None:
+        root = Path(__file__).with_name("fashion_sample") if sample else root
+        super().__init__(root, batch_size, num_workers, shuffle, size, **options)
+
+    def _read(self, root: Path) -> tuple[Labelled, Labelled]:
+        return idx.read_splits(root, idx.FASHION_MNIST)
