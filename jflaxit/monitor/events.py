@@ -83,6 +83,9 @@ class EventLog:
         self._last_time[tag] = now
         self.last_step = max(self.last_step, int(steps.max()))
 
+    def curves(self) -> set[str]:
+        return {f"{tag}/{key}" for tag, key in self._series}
+
     def close(self) -> None:
         self._last_time.clear()
 
@@ -105,14 +108,16 @@ class EventLog:
         self.last_step = position["last_step"]
 
     def _files(self) -> list[Path]:
-        return self._folder.claimed(_PREFIX)
+        """The run's event files. Without any, the folder is new or was cleared, and so is this log."""
+        files = self._folder.claimed(_PREFIX)
+        if not files:
+            self._series, self.last_step = [], 0
+        return files
 
     def _file(self) -> Path:
         if self._path is not None and self._path.exists():
             return self._path
         earlier = self._files()
-        if not earlier:
-            self._series, self.last_step = [], 0
         # Readers take the files in the order of their names, which must hold even if the clock went back.
         stamps = [int(path.name.removeprefix(_PREFIX).partition(".")[0]) + 1 for path in earlier]
         path = self._folder.claim(f"{_PREFIX}{max([time.time_ns(), *stamps]):019d}.jflaxit")

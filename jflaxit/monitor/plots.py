@@ -126,7 +126,7 @@ def line_plot(
     xs, ys = np.log10(xs[drawable]) if log_x else xs[drawable], ys[drawable]
 
     # Drawn at twice the size and reduced, because Pillow's lines are not smoothed.
-    width, height, left, top, right, bottom = 1440, 900, 180, 40, 1390, 790
+    width, height, left, top, right, bottom = 1440, 900, 180, 50, 1390, 790
     picture = canvas(width, height)
     draw = ImageDraw.Draw(picture)
     x_span, y_span = _span(xs), _span(ys)
@@ -146,10 +146,9 @@ def line_plot(
     if mark is not None:
         nearest = np.abs(xs - (math.log10(mark) if log_x else mark)).argmin()
         at, level = across[nearest], down[nearest]
+        draw.line([(at, top), (at, bottom)], RED, 2)
         draw.ellipse((at - 11, level - 11, at + 11, level + 11), RED)
-        anchor = ("l" if at < (left + right) / 2 else "r") + ("b" if level > top + 60 else "t")
-        beside = at + (16 if anchor[0] == "l" else -16), level + (-8 if anchor[1] == "b" else 8)
-        stamp(picture, lettering(f"{mark:.3g}", 28), *beside, anchor, RED)
+        stamp(picture, lettering(f"{mark:.3g}", 28), at, top - 2, "mb", RED)
     picture = picture.resize((width // 2, height // 2), Image.Resampling.BOX)
     if path is not None:
         picture.save(path, "PNG")

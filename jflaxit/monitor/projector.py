@@ -15,7 +15,7 @@ _MAX_SPRITE = 8192  # The projector refuses a larger sheet.
 
 
 def add_embedding(folder: RunFolder, data: Any, images: Any, labels: Any, step: int, tag: str) -> None:
-    """Write one set of points, and list it first so that the projector opens on it."""
+    """Write one set of points and add it to the projector's list."""
     from tensorboard.plugins.projector.projector_config_pb2 import EmbeddingInfo
 
     points = np.asarray(data).astype(np.float32)
@@ -57,7 +57,13 @@ def update_config(folder: RunFolder, newest: Any = None) -> None:
     listed = text_format.Parse(path.read_bytes() if path.exists() else b"", ProjectorConfig()).embeddings
     entries = [entry for entry in listed if (folder.root / entry.tensor_path).exists()]
     if newest is not None:
-        entries = [newest, *(entry for entry in entries if entry.tensor_name != newest.tensor_name)]
+        entries = [newest, *(entry for entry in entries if entry.tensor_path != newest.tensor_path)]
+    # The projector opens on the first name in the alphabet, and "latest" comes before "step".
+    tags = set()
+    for entry in entries:
+        tag, _, when = entry.tensor_name.rpartition(" (")
+        entry.tensor_name = f"{tag} ({'' if tag in tags else 'latest, '}{when.removeprefix('latest, ')}"
+        tags.add(tag)
     config = text_format.MessageToString(ProjectorConfig(embeddings=entries), as_utf8=False)
     folder.write(config.encode(), _CONFIG)
 

@@ -129,14 +129,17 @@ class Watcher:
         self._events.add(global_step, [summaries.text(tag, str(text))])
 
     def hparams(self, config: Mapping[str, Any], metrics: Mapping[str, Any] | None = None) -> None:
-        """Give this run a row on the HParams page, with `metrics` as the columns `Final/key`.
+        """Give this run a row on the HParams page. Nested settings become `outer/inner`.
 
-        Nested settings become `outer/inner`.
+        The page shows the last value of every curve by itself, so `metrics` adds only those that are not
+        a curve already (as "Valid/ACC" would be), under `hparams/key`.
         """
-        results = _single_numbers("Final", metrics or {})
+        curves = self._events.curves()
+        others = {key: value for key, value in (metrics or {}).items() if key not in curves}
+        results = _single_numbers("hparams", others)
         self._events.add(0, [summaries.hparams(config)])
         if results:
-            self._events.add_scalars("Final", np.array([self._events.last_step]), results, chart=False)
+            self._events.add_scalars("hparams", np.array([self._events.last_step]), results, chart=False)
 
     def confusion_matrix(
         self, counts: Any, class_names: Sequence[Any] | None, global_step: int, tag: str = "Valid/confusion"
