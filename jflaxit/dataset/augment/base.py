@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -28,22 +29,10 @@ class Augmentation:
     Subclasses are frozen dataclasses, so that equal settings share one compiled function.
     """
 
-    is_random = True  # False where validation batches need the step too.
+    training_only = True
 
     def __call__(self, batch: Any, key: jax.Array) -> Any:
-        return _run(self.steps, batch, key)
-
-    def evaluate(self, batch: Any) -> Any:
-        """The batch as validation and prediction need it: same size and scale, nothing random."""
-        return _run(self.fixed_steps, batch, None) if self.fixed_steps else batch
-
-    @property
-    def steps(self) -> tuple["Augmentation", ...]:
-        return (self,)
-
-    @property
-    def fixed_steps(self) -> tuple["Augmentation", ...]:
-        return tuple(step for step in self.steps if not step.is_random)
+        return _run((self,), batch, key)
 
     def apply(self, parts: Parts, key: Any) -> Parts:
         """Transform traced arrays. `key` is None in evaluation, which skips the purely random steps."""
@@ -70,26 +59,41 @@ class Augmentation:
             )
 
 
-@dataclasses.dataclass(frozen=True, init=False)
-class Compose(Augmentation):
-    """Augmentations in turn, compiled as one function."""
+Step = Callable[[Any, jax.Array], Any]
 
-    chain: tuple[Augmentation, ...]
 
-    def __init__(self, augmentations: Iterable[Augmentation]) -> None:
-        chain: list[Augmentation] = []
-        for item in augmentations:
-            if not isinstance(item, Augmentation):
+class Compose:
+    """Steps `(batch, key) -> batch` in turn. Each unbroken run of augmentations compiles as one function."""
+
+    def __init__(self, steps: Step | Iterable[Step] | None) -> None:
+        self.steps: list[Step] = []
+        for step in steps if isinstance(steps, Iterable) else [] if steps is None else [steps]:
+            if isinstance(step, type) or not callable(step):
                 raise ConfigError(
-                    f"Compose takes instances from jflaxit.dataset.augment, but got {item!r}. "
-                    "Put a function of your own beside it: augment=[Compose([...]), function]."
+                    f"An augmentation is a callable (batch, key) such as RandomFlip(), not {step!r}."
                 )
-            chain += item.steps
-        self._store(chain=tuple(chain))
+            self.steps += step.steps if isinstance(step, Compose) else [step]
+
+    def __repr__(self) -> str:
+        return f"Compose({self.steps})"
+
+    def __call__(self, batch: Any, key: jax.Array) -> Any:
+        groups = itertools.groupby(self.steps, lambda step: isinstance(step, Augmentation))
+        calls: list[Step] = []
+        for compiled, group in groups:
+            calls += [functools.partial(_run, tuple[Any, ...](group))] if compiled else group
+        for index, call in enumerate(calls):
+            batch = call(batch, jax.random.fold_in(key, index) if len(calls) > 1 else key)
+        return batch
 
     @property
-    def steps(self) -> tuple[Augmentation, ...]:
-        return self.chain
+    def fixed_steps(self) -> tuple[Augmentation, ...]:
+        """The steps that set size or scale, which validation and prediction need too."""
+        return tuple(step for step in self.steps if isinstance(step, Augmentation) and not step.training_only)
+
+    def evaluate(self, batch: Any, key: jax.Array | None = None) -> Any:
+        """Apply the fixed steps, with nothing random in them. The key is ignored."""
+        return _run(self.fixed_steps, batch, None) if self.fixed_steps else batch
 
 
 def _run(steps: tuple[Augmentation, ...], batch: Any, key: jax.Array | None) -> Any:
@@ -109,7 +113,7 @@ def _run(steps: tuple[Augmentation, ...], batch: Any, key: jax.Array | None) -> 
     )
     for i, leaf in zip([first, *maps, *labels], [parts.images, *parts.maps, *parts.labels], strict=True):
         leaves[i] = leaf
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 @functools.partial(jax.jit, static_argnums=0)

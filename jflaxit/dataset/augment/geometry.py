@@ -105,7 +105,7 @@ class RandomShift(Augmentation):
 @dataclasses.dataclass(frozen=True)
 class _Sized(Augmentation):
     size: Size
-    is_random = False
+    training_only = False
 
     def __post_init__(self) -> None:
         self._store(size=height_and_width(self.size))

@@ -22,7 +22,7 @@ class Rescale(Augmentation):
 
     scale: float
     offset: float = 0.0
-    is_random = False
+    training_only = False
 
     def apply(self, parts: Parts, key: Any) -> Parts:
         return parts._replace(images=parts.images.astype(jnp.float32) * self.scale + self.offset)
@@ -34,7 +34,7 @@ class Normalize(Augmentation):
 
     mean: float | Sequence[float]
     std: float | Sequence[float]
-    is_random = False
+    training_only = False
 
     def __post_init__(self) -> None:
         if not np.all(np.asarray(self.std) > 0):
@@ -104,7 +104,7 @@ class MixUp(Augmentation):
 
     num_class: int | None = None
     alpha: float = 0.2
-    is_random = False
+    training_only = False
 
     def __post_init__(self) -> None:
         self._check_range("alpha", 0.001, 1000)

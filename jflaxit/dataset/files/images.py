@@ -65,11 +65,14 @@ def check_channels(channels: int) -> None:
         raise ConfigError(f"channels must be 1 (grey) or 3 (RGB), but is {channels!r}.")
 
 
-def read_image(path: StrPath, size: Size | None = None, channels: int = 3) -> np.ndarray:
+def read_image(
+    path: StrPath, size: Size | None = None, channels: int = 3, *, half: str | None = None
+) -> np.ndarray:
     """Decode a file to a uint8 array of shape (height, width, channels), as a viewer shows it.
 
     EXIF orientation is applied, transparency is laid over white and 16 bits are scaled to 8.
     With `size` (a side, or height and width) the whole image is resized to it, with antialiasing.
+    `half` takes only the "left" or "right" of a pair that stands side by side.
     """
     check_channels(channels)
     shape = None if size is None else height_and_width(size)
@@ -77,9 +80,12 @@ def read_image(path: StrPath, size: Size | None = None, channels: int = 3) -> np
         with Image.open(path, formats=_FORMATS) as file:
             if shape:
                 # A JPEG decodes several times faster at 1/2, 1/4 or 1/8 scale. It may yet be turned.
-                file.draft(None, (max(shape), max(shape)))
+                file.draft(None, (max(shape) * (2 if half else 1), max(shape)))
             ImageOps.exif_transpose(file, in_place=True)
             image = _in_mode(file, "RGB" if channels == 3 else "L")
+            if half:
+                left = 0 if half == "left" else image.width - image.width // 2
+                image = image.crop((left, 0, left + image.width // 2, image.height))
             if shape:
                 image = image.resize(shape[::-1], Image.Resampling.BILINEAR)
             return np.array(image).reshape(image.height, image.width, channels)

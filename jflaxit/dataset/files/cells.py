@@ -1,0 +1,152 @@
+"""Numbers and dates in cells, as people and spreadsheets write them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from jflaxit.dataset.files.table import Column, Table
+
+_GAPS = ("", "?", "-", ".", "NA", "N/A", "#N/A", "NaN", "NULL", "None")
+MISSING = frozenset({*_GAPS, *map(str.lower, _GAPS), *map(str.upper, _GAPS), "Null", "Nan"})
+_QUANTITY = re.compile(
+    r"(?P<sign>[-+]?)(?P<currency>[$€£¥₹]?) ?(?P<late_sign>-?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,]|[ '](?=\d))*)(?P<exponent>[eE][-+]?\d+)? ?"
+    r"(?P<unit>(?:[^\W\d_]|[%°$€£¥₹])[^\s]{0,9})?"
+)
+# The digits that are valid with each decimal mark. Some, like 1,234, are valid with both.
+_DIGITS = {
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?"),
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?"),
+}
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
+_YEAR_LAST = re.compile(r"(\d\d?[-/. ](\d\d?|[^\W\d]{3,9})[-/. ]|[^\W\d]{3,9}\.? \d\d?, )(\d\d){1,2}\b")
+_TABLE_MARKS: WeakKeyDictionary[Table, str | None] = WeakKeyDictionary()
+
+
+class _Quantity(NamedTuple):
+    negative: bool
+    digits: str
+    exponent: str
+    unit: str
+    marks: str  # The decimal marks under which the digits are valid.
+
+    def value(self, mark: str) -> float:
+        digits = "".join(c for c in self.digits if c.isdigit() or c == mark).replace(mark, ".")
+        return float(f"{'-' * self.negative}{digits}{self.exponent}")
+
+
+def _quantity(cell: str) -> _Quantity | None:
+    match = len(cell) < 100 and _QUANTITY.fullmatch(
+        unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    )
+    if not match:
+        return None
+    marks = "".join(mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(match["digits"]))
+    negative, unit = "-" in (match["sign"], match["late_sign"]), match["currency"] + (match["unit"] or "")
+    return _Quantity(negative, match["digits"], match["exponent"] or "", unit, marks) if marks else None
+
+
+def _typed_numbers(table: Table, name: Column) -> np.ndarray | None:
+    column = table.columns[table.position(name)]
+    return (
+        column.astype(np.float64) if isinstance(column, np.ndarray) and column.dtype.kind in "fiu" else None
+    )
+
+
+def column_kind(table: Table, name: Column) -> tuple[str, str]:
+    """What most distinct cells hold ("number", "date", "text" or "empty"), and the numbers' usual unit.
+
+    Most and not all: one typo must give an error, and not turn a column of numbers into categories.
+    """
+    if (typed := _typed_numbers(table, name)) is not None:
+        return "empty" if np.isnan(typed).all() else "number", ""
+    cells = [cell for cell in dict.fromkeys(table.text(name)) if cell not in MISSING]
+    if not cells:
+        return "empty", ""
+    cells = cells[:: len(cells) // 1000 + 1]
+    if 2 * sum(bool(_YEAR_FIRST.match(cell) or _YEAR_LAST.match(cell)) for cell in cells) > len(cells):
+        return "date", ""
+    units = Counter(quantity.unit for quantity in map(_quantity, cells) if quantity)
+    # A few values with different endings, such as 1st, 2nd and 3rd, are categories.
+    counted = units.total() if len(cells) > 20 else max(units.values(), default=0)
+    return ("number", units.most_common(1)[0][0]) if 2 * counted > len(cells) else ("text", "")
+
+
+def read_numbers(table: Table, name: Column, unit: str, decimal: str | None, advice: str = "") -> np.ndarray:
+    """A column as float64, NaN where a value is missing. A cell may carry `unit`, and no other."""
+    values = _typed_numbers(table, name)
+    if values is None:
+        values = _parse(table, name, unit, decimal, advice)
+    if len(huge := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)):
+        raise table.error(huge[0], name, f"{values[huge[0]]} is too large. Correct it or leave it empty.")
+    return values
+
+
+def _parse(table: Table, name: Column, unit: str, decimal: str | None, advice: str) -> np.ndarray:
+    cells = table.text(name)
+    if (decimal == "." or (decimal is None and table.separator != ";")) and "_" not in "".join(cells):
+        try:  # Plain numbers, ten times as fast.
+            return np.array(["nan" if cell in MISSING else cell for cell in cells], np.float64)
+        except ValueError:
+            pass
+    quantities = {}
+    for cell in dict.fromkeys(cells):
+        if cell not in MISSING:
+            quantity = _quantity(cell)
+            if quantity is None or quantity.unit not in ("", unit):
+                problem = f"{cell!r} is not a number{f' in {unit}' if unit else ''}."
+                raise table.error(cells.index(cell), name, f"{problem} Correct it or leave it empty.{advice}")
+            quantities[cell] = quantity
+    mark = decimal or _proven_mark(quantities.values()) or _table_mark(table)
+    for cell, quantity in quantities.items():
+        if mark is None and quantity.value(".") != quantity.value(","):
+            if "," in quantity.digits or table.separator == ";":
+                problem = f'{cell!r} has two readings. Name the decimal mark: decimal="." or decimal=",".'
+                raise table.error(cells.index(cell), name, problem)
+        elif mark and mark not in quantity.marks:
+            problem = f"{cell!r} does not fit the column's decimal mark {mark!r}. Write all numbers one way."
+            raise table.error(cells.index(cell), name, problem)
+    known = {cell: quantity.value(mark or ".") for cell, quantity in quantities.items()}
+    return np.array([known.get(cell, np.nan) for cell in cells])
+
+
+def _proven_mark(quantities: Iterable[_Quantity | None]) -> str | None:
+    """The decimal mark of most of the numbers that can be read in one way only."""
+    votes = Counter(quantity.marks for quantity in quantities if quantity and len(quantity.marks) == 1)
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def _table_mark(table: Table) -> str | None:
+    """The mark on which a file's columns agree. One program wrote them all."""
+    if table.separator is None:
+        return None
+    if table not in _TABLE_MARKS:
+        marks = {_proven_mark(_quantity(cell.strip()) for cell in cells[:200]) for cells in table.columns}
+        marks -= {None, table.separator}  # A quoted "1,2" between commas is as likely a list as a number.
+        _TABLE_MARKS[table] = marks.pop() if len(marks) == 1 else None
+    return _TABLE_MARKS[table]
+
+
+def read_dates(table: Table, name: Column) -> np.ndarray:
+    """A column of dates, with or without times, as days since 1970. NaN where one is missing."""
+    cells = table.text(name)
+    days = dict.fromkeys(cells, np.nan)
+    for cell in days:
+        if cell in MISSING:
+            continue
+        match = _YEAR_FIRST.fullmatch(cell)
+        try:
+            moment = datetime.fromisoformat("{}-{:0>2}-{:0>2}{}".format(*match.groups()) if match else "")
+        except ValueError:
+            problem = (
+                f"{cell!r} is not a date like 2024-01-31. Write it so, or leave the column out with ignore=."
+            )
+            raise table.error(cells.index(cell), name, problem) from None
+        days[cell] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400
+    return np.array([days[cell] for cell in cells])

@@ -1,0 +1,117 @@
+"""Turn a table's columns into a matrix of scaled numbers and one-hot categories."""
+
+import dataclasses
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from jflaxit.dataset.files.cells import column_kind, read_dates, read_numbers
+from jflaxit.dataset.files.labels import spelling_key
+from jflaxit.dataset.files.table import Column, Table, read_table
+from jflaxit.errors import DataError
+
+MAX_CATEGORIES = 100
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index)|unnamed: \d+|row ?number)|.*[a-z](Id|ID)")
+_CATEGORICAL_ADVICE = " If the column holds categories, name it in categorical=; to leave it out, in ignore=."
+
+
+@dataclasses.dataclass
+class FeatureEncoder:
+    """What was learned about each feature column, as plain data, and how to apply it to a table."""
+
+    columns: list[dict[str, Any]]
+    decimal: str | None = None
+
+    @property
+    def feature_names(self) -> list[str]:
+        names = []
+        for column in self.columns:
+            if column["kind"] == "category":
+                names += [f"{column['name']}={category}" for category in column["categories"]]
+            else:
+                names += [str(column["name"]), *[f"{column['name']} is missing"] * column["marks_missing"]]
+        return names
+
+    def __call__(self, table: Any) -> np.ndarray:
+        """The float32 features of a file or DataFrame. Its columns may come in any order."""
+        if not isinstance(table, Table):
+            table = read_table(table, [column["name"] for column in self.columns])
+        return np.hstack([_encode(column, self._values(table, column)) for column in self.columns])
+
+    def learn(
+        self,
+        table: Table,
+        rows: np.ndarray,
+        names: Sequence[Column],
+        categorical: Collection[Column],
+        keep_all: bool,
+    ) -> np.ndarray:
+        """Learn scales and categories from the training `rows` alone. Returns the features of all rows."""
+        blocks, left_out = [], {}
+        for name in names:
+            kind, unit = ("text", "") if name in categorical else column_kind(table, name)
+            column: dict[str, Any] = {"name": name, "kind": "category" if kind == "text" else kind}
+            if kind == "number":
+                column["unit"] = unit
+            values = self._values(table, column)
+            reason = _why_useless(column, values[rows], asked_for=keep_all or name in categorical)
+            if reason:
+                left_out[name] = reason
+                continue
+            if kind == "text":
+                common = Counter(values[rows]).most_common(MAX_CATEGORIES)
+                column["categories"] = sorted(category for category, _ in common)
+            else:
+                column |= scale_of(values[rows]) | {"marks_missing": bool(np.isnan(values[rows]).any())}
+            self.columns.append(column)
+            blocks.append(_encode(column, values))
+        report = "; ".join(f"{name!r} {reason}" for name, reason in left_out.items())
+        if not blocks:
+            raise DataError(f"{table.source} has no column to learn from beside the label. {report}")
+        if left_out:
+            warnings.warn(f"{table.source}: left out of the features: {report}.", stacklevel=2)
+        return np.hstack(blocks)
+
+    def _values(self, table: Table, column: dict[str, Any]) -> np.ndarray:
+        if column["kind"] == "category":
+            cells = table.text(column["name"])
+            keys = {cell: spelling_key(cell) for cell in set(cells)}
+            return np.array([keys[cell] for cell in cells], object)
+        if column["kind"] == "date":
+            return read_dates(table, column["name"])
+        return read_numbers(table, column["name"], column.get("unit", ""), self.decimal, _CATEGORICAL_ADVICE)
+
+
+def scale_of(values: np.ndarray) -> dict[str, float]:
+    # Rounding leaves a constant column of 0.1 a deviation near 1e-17, which must not be divided by.
+    constant = np.nanmin(values) == np.nanmax(values)
+    return {"mean": float(np.nanmean(values)), "std": 1.0 if constant else float(np.nanstd(values))}
+
+
+def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) -> str | None:
+    if column["kind"] != "category" and np.isnan(values).all():
+        return "has no values"
+    if asked_for:
+        return None
+    if (values == values[0]).all():
+        return "is the same in every training row"
+    if column["kind"] == "category":
+        is_free_text = len(set(values)) > max(20, len(values) // 2)
+        return "is text that differs in most rows" if is_free_text else None
+    # In a table sorted by class, a row's id gives its label away.
+    is_id = _ID_NAME.fullmatch(str(column["name"])) and (values % 1 == 0).all()
+    return "is an id" if is_id and len(np.unique(values)) == len(values) else None
+
+
+def _encode(column: dict[str, Any], values: np.ndarray) -> np.ndarray:
+    if column["kind"] == "category":
+        places = {category: i for i, category in enumerate(column["categories"])}
+        found = np.array([places.get(value, -1) for value in values])  # An unknown one is all zeros.
+        return (found[:, None] == np.arange(len(places))).astype(np.float32)
+    missing = np.isnan(values)
+    scaled = np.where(missing, 0, (values - column["mean"]) / column["std"])
+    return np.stack([scaled, missing] if column["marks_missing"] else [scaled], axis=1, dtype=np.float32)

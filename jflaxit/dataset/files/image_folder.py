@@ -1,0 +1,77 @@
+"""Images in class folders."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jflaxit.dataset.files.image_store import CACHE_MB, ImageDataset, Pictures, Samples
+from jflaxit.dataset.files.images import Size, StrPath
+from jflaxit.dataset.files.labels import sorted_classes, unknown_class
+from jflaxit.dataset.files.layout import all_images, image_folders, loose_images, split_folders, unwrapped
+from jflaxit.errors import DataError
+
+
+class ImageFolder(ImageDataset):
+    """Batches of `(images, class ids)` from `root/<class>/` or `root/<train|valid|test>/<class>/`.
+
+    Images are float32 NHWC in [-1, 1], resized to `size`. With `labeled=False` batches are `(images,)`
+    and no class folders are needed. `valid_size` applies where there is no validation folder.
+    `options` are those of `DataLoadersFactory`.
+    """
+
+    root: StrPath
+
+    def __init__(
+        self,
+        root: StrPath,
+        size: Size = 64,
+        *,
+        channels: int = 3,
+        labeled: bool = True,
+        cache_mb: float = CACHE_MB,
+        batch_size: int = 64,
+        valid_size: float = 0.2,
+        **options: Any,
+    ) -> None:
+        self._set_format(size, channels, cache_mb)
+        self.labeled = labeled
+        super().__init__(root, batch_size, valid_size=valid_size, **options)
+
+    def build_datasets(self) -> None:
+        folders = split_folders(self.root, self.labeled)
+        if not self.labeled:
+            self._set_samples(
+                {s: ([Pictures(all_images(f), self.channels)], None) for s, f in folders.items()}
+            )
+            return
+        if "test" in folders and not image_folders(folders["test"]):  # As competitions give it.
+            warnings.warn(f"{folders.pop('test')} has no class folders, and is left out.", stacklevel=2)
+        classes = {split: _class_folders(unwrapped(folder)) for split, folder in folders.items()}
+        names = self.class_names = sorted_classes(classes["train"])
+        self._set_samples({split: self._samples_of(found, names) for split, found in classes.items()})
+
+    def _samples_of(self, folders: dict[str, str], classes: list[str]) -> Samples:
+        ids = {name: i for i, name in enumerate(classes)}
+        paths: list[str] = []
+        labels: list[int] = []
+        for name, folder in folders.items():
+            if name not in ids:
+                raise DataError(f"{folder}: {unknown_class(name, classes)}")
+            paths += all_images(folder)
+            labels += [ids[name]] * (len(paths) - len(labels))
+        return [Pictures(paths, self.channels)], np.array(labels, np.int32)
+
+
+def _class_folders(folder: str) -> dict[str, str]:
+    classes, loose = image_folders(folder), loose_images(folder)
+    if not classes:
+        all_images(folder)
+        raise DataError(
+            f"The images in {folder} are not in class folders. Move them into a folder for each class, "
+            "list their labels in a table for ImageTable, or pass labeled=False."
+        )
+    if loose:
+        problem = f"{len(loose)} image(s) beside the class folders, such as {loose[0]}, are left out."
+        warnings.warn(f"{folder}: {problem}", stacklevel=2)
+    return classes

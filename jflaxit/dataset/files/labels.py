@@ -1,0 +1,83 @@
+"""Turn class names into ids."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jflaxit.dataset.files.delimited import name_key
+from jflaxit.dataset.files.table import Column, Table
+from jflaxit.errors import ConfigError, DataError
+
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_WHOLE_WITH_DECIMALS = re.compile(r"(-?\d+)(?:[.,]0{1,2}|\.0{4,})")  # Not 1,000 or 1.000.
+
+
+def sorted_classes(names: Iterable[str]) -> list[str]:
+    """Alphabetical order, or numerical if all are numbers, so that the label 10 gets the id 10."""
+    ordered = sorted(set(names))
+    return sorted(ordered, key=float) if all(map(_NUMBER.fullmatch, ordered)) else ordered
+
+
+def _without_decimals(cell: str) -> str:
+    match = _WHOLE_WITH_DECIMALS.fullmatch(cell)
+    return match[1] if match else cell
+
+
+def spelling_key(cell: str) -> str:
+    """Equal for `Cat`, `cat` and `cat.`. Single letters keep their case, as in a set of characters."""
+    return _without_decimals(cell) if len(cell) < 2 else _without_decimals(name_key(cell).rstrip("."))
+
+
+def _labels(table: Table, column: Column) -> list[str]:
+    cells = table.text(column)
+    if "" in cells:
+        raise table.error(cells.index(""), column, "the label is empty. Fill it in or remove the row.")
+    names = {cell: _without_decimals(cell) for cell in set(cells)}
+    return [names[cell] for cell in cells]
+
+
+def find_classes(table: Table, column: Column, given: Sequence[object] | None) -> list[str]:
+    """The names that the user gave, or else those in the column, refusing what looks like a slip."""
+    if given is not None:
+        names = [str(name) for name in given]
+        if isinstance(given, str) or len(set(names)) < max(len(names), 2):
+            raise ConfigError(f"class_names must be a list of two or more different names, not {given!r}.")
+        return names
+    labels = _labels(table, column)
+    counts = Counter(labels)
+
+    def slip(name: str, problem: str) -> DataError:
+        advice = "If it is a class of its own, list all classes in class_names=."
+        return table.error(labels.index(name), column, f"the label {name!r} {problem} {advice}")
+
+    spellings: dict[str, str] = {}
+    for name, _ in counts.most_common():
+        if (usual := spellings.setdefault(spelling_key(name), name)) != name:
+            raise slip(name, f"is written {usual!r} elsewhere. Spell it one way.")
+    words = [name for name in counts if not _NUMBER.fullmatch(name)]
+    if len(words) == 1 and len(counts) > 2 and counts[words[0]] * 10 <= len(labels):
+        raise slip(words[0], "is not a number, as all others are. Correct it or remove the row.")
+    lone = [name for name, count in counts.items() if count == 1]
+    if isinstance(table.names[0], int) and table.separator and lone == labels[:1] and len(counts) > 2:
+        raise slip(labels[0], "looks like a header. Give the columns' names, not their positions.")
+    if len(counts) < 2:
+        raise table.error(0, column, f"every row has the label {labels[0]!r}. Two classes are the least.")
+    return sorted_classes(counts)
+
+
+def class_ids(table: Table, column: Column, classes: Sequence[str]) -> np.ndarray:
+    labels = _labels(table, column)
+    ids = {_without_decimals(name): i for i, name in enumerate(classes)}
+    try:
+        return np.array([ids[label] for label in labels], np.int32)
+    except KeyError as error:
+        raise table.error(
+            labels.index(error.args[0]), column, unknown_class(error.args[0], classes)
+        ) from None
+
+
+def unknown_class(name: str, classes: Sequence[str]) -> str:
+    known = ", ".join(classes[:30]) + ", ..." * (len(classes) > 30)
+    return f"{name!r} is not a class of the training set ({known}). Correct it, or add it to training."

@@ -1,0 +1,68 @@
+"""Recognize how a folder of images is arranged into splits and classes."""
+
+import os
+import re
+import unicodedata
+import warnings
+
+from jflaxit.dataset.files.images import StrPath, is_image_name, visible_entries, walk_images
+from jflaxit.errors import DataError
+
+_SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "valid": {"valid", "val", "validation", "dev"},
+    "test": {"test", "testing"},
+}
+
+
+def image_folders(folder: StrPath) -> dict[str, str]:
+    """The paths of the subfolders that have images in or below them, by name."""
+    entries = [e for e in visible_entries(folder) if e.is_dir() and next(walk_images(e.path), None)]
+    return {unicodedata.normalize("NFC", entry.name): entry.path for entry in entries}
+
+
+def loose_images(folder: StrPath) -> list[str]:
+    return [entry.name for entry in visible_entries(folder) if is_image_name(entry.name) and entry.is_file()]
+
+
+def all_images(folder: StrPath) -> list[str]:
+    paths = list(walk_images(folder))
+    if not paths:
+        raise DataError(f"There are no images in {os.path.abspath(folder)} or below it. Check the path.")
+    return paths
+
+
+def unwrapped(folder: StrPath) -> str:
+    """Step through folders that hold only one other, as an unpacked archive leaves them."""
+    while len(inner := image_folders(folder)) == 1 and not loose_images(folder):
+        (only,) = inner.values()
+        if not image_folders(only):
+            break
+        folder = only
+    return os.fspath(folder)
+
+
+def split_folders(root: StrPath, labeled: bool) -> dict[str, str]:
+    """The folder of each split. Where there are none, `root` is the training split."""
+    root = unwrapped(root)
+    folders = image_folders(root)
+    named = {
+        split: [name for name in folders if words.intersection(re.findall("[a-z]+", name.lower()))]
+        for split, words in _SPLIT_WORDS.items()
+    }
+    others = sorted(set(folders).difference(*named.values()))
+    held_out = named["valid"] + named["test"]
+    # Beside "bus" and "car", a folder of photos called "train" is a class.
+    are_classes = others or not held_out
+    if labeled and are_classes and all(loose_images(folders[name]) for name in named["train"]):
+        return {"train": root}
+    if not named["train"] or (not labeled and not held_out):
+        return {"train": root}
+    if not held_out or any(len(names) > 1 for names in named.values()):
+        raise DataError(
+            f"It is unclear which of the folders {sorted(folders)} in {root} are splits. Keep one each of "
+            "train, valid and test there, or pass the folder that holds the training classes."
+        )
+    if others:
+        warnings.warn(f"{root}: the folders {others} are not splits, and are left out.", stacklevel=2)
+    return {split: folders[names[0]] for split, names in named.items() if names}

@@ -1,0 +1,121 @@
+"""The one reader of tables: files and DataFrames become named columns that know their row numbers."""
+
+import dataclasses
+import os
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jflaxit.dataset.files.delimited import find_layout, name_key, read_lines, read_rows
+from jflaxit.errors import ConfigError, DataError
+
+Column = str | int
+_TOTALS = {"total", "totals", "grand total", "sum"}
+
+
+@dataclasses.dataclass(eq=False)
+class Table:
+    """Columns by name. A file without a header has the names 0, 1, 2, ..."""
+
+    source: str
+    names: list[Column]
+    columns: Sequence[Any]  # A file's are tuples of text; a DataFrame's are arrays.
+    row_numbers: Sequence[Any]
+    separator: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    def position(self, name: Column) -> int:
+        """Where the column is. An exact name wins over one that differs in case or spacing."""
+        found = [i for i, own in enumerate(self.names) if own == name]
+        found = found or [i for i, own in enumerate(self.names) if name_key(own) == name_key(name)]
+        if not found and isinstance(name, int) and -len(self.names) <= name < len(self.names):
+            return name % len(self.names)
+        if not found:
+            raise DataError(
+                f"{self.source} has no column {name!r}. Its columns are {str(self.names)[:500]}. "
+                "If it has no header, give the columns' positions, counted from 0."
+            )
+        if len(found) > 1:
+            raise DataError(f"{self.source} has {len(found)} columns called {name!r}. Rename all but one.")
+        return found[0]
+
+    def text(self, name: Column) -> list[str]:
+        """A column's cells without the space around them. `NA`, `null` and `007` stay as they are."""
+        cells = self.columns[self.position(name)]
+        if self.separator is None:
+            cells = map(_as_text, cells)
+        return [unicodedata.normalize("NFC", cell.replace("\0", "").strip()) for cell in cells]
+
+    def where(self, index: int, name: Column) -> str:
+        return f"{self.source}, row {self.row_numbers[index]}, column {self.names[self.position(name)]!r}"
+
+    def error(self, index: int, name: Column, problem: str) -> DataError:
+        return DataError(f"{self.where(index, name)}: {problem}")
+
+
+def read_table(table: Any, needed: Sequence[Column]) -> Table:
+    """Read a file, a DataFrame or a dict of columns that must have the `needed` columns.
+
+    In a file their names also find the header. Positions alone mean that it has none.
+    """
+    if isinstance(table, str | os.PathLike):
+        result = _from_file(Path(table), [name for name in needed if isinstance(name, str)])
+    elif isinstance(table, Mapping) or hasattr(table, "columns"):
+        result = _from_frame(table)
+    else:
+        raise ConfigError(f"table must be a file's path or a DataFrame, but is a {type(table).__name__}.")
+    positions = [result.position(name) for name in needed]
+    if len(set(positions)) < len(positions):
+        raise ConfigError(f"The columns {list(needed)} must all be different ones.")
+    if not len(result):
+        raise DataError(f"{result.source} has no rows of data.")
+    return result
+
+
+def _from_file(path: Path, names: list[str]) -> Table:
+    lines = read_lines(path)
+    layout = find_layout(lines, names)
+    header: list[Column] = [name.strip() for name in layout.header[: layout.width]]
+    table = Table(str(path), header or list(range(layout.width)), [], [], layout.separator)
+    for name in names:  # Before the rows, whose errors would mislead if this is not the header.
+        table.position(name)
+    rows, table.row_numbers = read_rows(path, lines, layout)
+    table.columns = list(zip(*rows, strict=True))
+    if rows and _is_totals_row(rows):
+        raise DataError(f"{path}, row {table.row_numbers[-1]}: {rows[-1]} looks like totals. Remove the row.")
+    return table
+
+
+def _is_totals_row(rows: list[list[str]]) -> bool:
+    first, *others = rows[-1]
+    return (
+        name_key(first).rstrip(":") in _TOTALS
+        and not any(character.isalpha() for character in "".join(others))
+        and sum(row[0] == first for row in rows) == 1
+    )
+
+
+def _from_frame(frame: Any) -> Table:
+    names = list(frame if isinstance(frame, Mapping) else frame.columns)
+    values = [column for _, column in frame.items()] if hasattr(frame, "items") else [frame[n] for n in names]
+    columns = [np.asarray(column, None if hasattr(column, "dtype") else object) for column in values]
+    shapes = {column.shape for column in columns}
+    if len(shapes) != 1 or columns[0].ndim != 1:
+        raise DataError(f"A table needs flat columns of one length, but these have the shapes {shapes}.")
+    names = [name if isinstance(name, int) else str(name).strip() for name in names]
+    return Table("The table", names, columns, getattr(frame, "index", range(len(columns[0]))))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or type(value).__name__ == "NAType" or value != value:  # pandas' NA; NaN and NaT.
+        return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))  # One gap turns a pandas column of ids into floats.
+    return str(value)

@@ -1,0 +1,177 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from jflaxit.dataset import ImageFolder, ImageTable, PairedImages
+from jflaxit.dataset.augment import Normalize, RandomCrop, RandomFlip
+from jflaxit.dataset.files import load_preprocessor
+from jflaxit.errors import DataError, MissingDataError
+
+
+@pytest.fixture
+def pets(tmp_path, paint):
+    """Ten cats with the levels 0 to 9, and five dogs with 10 to 14."""
+    for level in range(15):
+        paint(f"{'cat' if level < 10 else 'dog'}/{level:03}.png", level)
+    return tmp_path
+
+
+def test_class_folders_give_stratified_disjoint_splits(pets, levels):
+    data = ImageFolder(pets, size=(4, 6), batch_size=5)
+    images, labels = next(iter(data.loader_train))
+    assert (images.shape, images.dtype, labels.dtype) == ((5, 4, 6, 3), np.float32, np.int32)
+    assert data.class_names == ["cat", "dog"]
+    train, valid = levels(data.loader_train), levels(data.loader_valid)
+    assert [label for _, label in valid] == [0, 0, 1]
+    assert sorted(train + valid) == [(level, level // 10) for level in range(15)]
+
+
+@pytest.mark.parametrize(
+    ("train", "valid"), [("train", "valid"), ("Training", "val"), ("zip/seg_train/seg_train", "zip/seg_val")]
+)
+def test_validation_folders_use_the_training_ids(tmp_path, paint, levels, train, valid):
+    for folder in (f"{train}/a", f"{train}/b", f"{train}/c", f"{valid}/b", f"{valid}/c"):
+        paint(f"{folder}/1.png", ord(folder[-1]))
+    data = ImageFolder(tmp_path, size=4)
+    assert len(data.dataset_train) == 3
+    assert levels(data.loader_valid) == [(ord("b"), 1), (ord("c"), 2)]
+    paint(f"{valid}/d/1.png")
+    with pytest.raises(DataError, match="'d' is not a class"):
+        ImageFolder(tmp_path, size=4)
+
+
+def test_the_test_folder_is_never_used_for_validation(tmp_path, paint, levels):
+    for level, name in enumerate(["train/a/1", "train/a/2", "train/b/1", "train/b/2", "test/b/1"]):
+        paint(f"{name}.png", level)
+    data = ImageFolder(tmp_path, size=4, valid_size=0.5)
+    assert (len(data.dataset_train), len(data.dataset_valid)) == (2, 2)
+    assert levels(data.loader_test) == [(4, 1)]
+
+
+def test_a_class_may_be_called_train(tmp_path, paint):
+    for name in ("bus", "test_tube", "train"):
+        paint(f"{name}/1.png")
+    (tmp_path / "empty").mkdir()
+    assert ImageFolder(tmp_path, valid_size=0).class_names == ["bus", "test_tube", "train"]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ([], "no images"),
+        (["1"], "labeled=False"),
+        (["train/1", "test/1"], "not in class folders"),
+        (["train/a/1", "extra/a/1"], "unclear"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*no class folders")
+def test_a_folder_without_clear_classes_is_refused(tmp_path, paint, names, message):
+    for name in names:
+        paint(f"{name}.png")
+    with pytest.raises(DataError, match=message):
+        ImageFolder(tmp_path)
+
+
+def test_images_without_a_class_are_left_out_aloud(tmp_path, paint):
+    for name in ("train/a/1", "train/b/1", "train/stray", "test/1"):
+        paint(f"{name}.png")
+    with pytest.warns(UserWarning, match="left out") as caught:
+        data = ImageFolder(tmp_path, valid_size=0)
+    assert (len(caught), len(data.dataset_train), data.dataset_test) == (2, 2, None)
+
+
+def test_unlabeled_folders_give_images_alone(tmp_path, paint, levels):
+    for level, name in enumerate(["train/1", "train/a/2", "test/3"]):
+        paint(f"{name}.png", level)
+    data = ImageFolder(tmp_path, labeled=False, valid_size=0)
+    assert (levels(data.loader_train), levels(data.loader_test)) == ([(0,), (1,)], [(2,)])
+    assert levels(ImageFolder(tmp_path / "test", labeled=False, valid_size=0).loader_train) == [(2,)]
+
+
+@pytest.mark.parametrize(("room", "cached"), [(0, 0), (5.5, 5), (13, 13), (99, 15)])
+def test_images_are_cached_within_the_budget_and_read_again_beyond_it(pets, paint, levels, room, cached):
+    data = ImageFolder(pets, size=4, cache_mb=room * 4 * 4 * 3 / 2**20, batch_size=2, num_workers=2)
+    assert len(set(levels(data.loader_train) + levels(data.loader_valid))) == 15
+    for path in pets.glob("*/*.png"):
+        paint(path, 200)
+    assert sum(level < 200 for level, _ in levels(data.loader_train) + levels(data.loader_valid)) == cached
+
+
+def test_crops_and_scaling_reach_validation_and_prediction_but_nothing_random_does(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    for name in ("train/a", "train/b", "valid/a"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.fromarray(pixels).save(tmp_path / name / "1.png")
+    data = ImageFolder(tmp_path, size=8, augment=[RandomFlip(), RandomCrop(4), Normalize(1, 2)])
+    expected = (pixels[None, 2:6, 2:6] / 127.5 - 2) / 2
+    restored = load_preprocessor(json.loads(json.dumps(data.preprocessing)))
+    for found in (
+        next(iter(data.loader_valid))[0],
+        data.samples_valid[0],
+        restored(data.dataset_valid.paths),
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+    epochs = [np.asarray(next(iter(data.loader_train))[0]) for _ in range(2)]
+    assert epochs[0].shape == (2, 4, 4, 3)
+    assert not np.array_equal(*epochs)
+
+
+def test_a_table_finds_its_images_however_it_names_them(pets, write, levels):
+    rows = ["cat/001.png,x", "cat\\002.png,x", "007,x", "DOG/010.PNG,y", f"{pets}/dog/011.png,y", "007.png,x"]
+    data = ImageTable(write("File,Kind\n" + "\n".join(rows)), path="file", label="kind", valid_size=0)
+    assert levels(data.loader_train) == [(1, 0), (2, 0), (7, 0), (10, 1), (11, 1)]
+
+
+@pytest.mark.parametrize(
+    ("row", "error", "message"),
+    [
+        ("dog/001.png,y", MissingDataError, "row 3, column 'path'.*'dog/001.png'"),
+        ("002.png,y", DataError, "row 3, column 'path'.*could be any of"),
+        ("cat/001.png,y", DataError, "row 3, column 'label'.*'x' in row 2"),
+        ("cut.jpg,y", DataError, "row 3, column 'path'.*cut.jpg"),
+    ],
+)
+def test_a_bad_row_is_named_with_its_file(pets, write, paint, row, error, message):
+    paint("dog/002.png")
+    cut = paint("cut.jpg")
+    cut.write_bytes(cut.read_bytes()[:-12])
+    with pytest.raises(error, match=message):
+        list(ImageTable(write(f"path,label\ncat/001.png,x\n{row}\n"), pets, valid_size=0).loader_train)
+
+
+@pytest.mark.parametrize("layout", ["{split}/{side}", "{side}/{split}"])
+def test_pairs_are_matched_by_name(tmp_path, paint, levels, layout):
+    for level, (split, name) in enumerate([("train", "a"), ("train", "a b"), ("val", "a")]):
+        paint(f"{layout.format(split=split, side='A')}/{name}.png", level)
+        paint(f"{layout.format(split=split, side='B')}/{name}.bmp", level + 100)
+    data = PairedImages(tmp_path, "A", "B", size=4, channels=(1, 3))
+    assert (levels(data.loader_train), levels(data.loader_valid)) == ([(0, 100), (1, 101)], [(2, 102)])
+    assert [image.shape for image in data.dataset_train[-1]] == [(4, 4, 1), (4, 4, 3)]
+    paint(f"{layout.format(split='train', side='B')}/lone.png")
+    with pytest.raises(DataError, match=r"no partner.*lone\.png"):
+        PairedImages(tmp_path, "A", "B")
+
+
+def test_pairs_side_by_side_are_cut_cleanly(tmp_path):
+    Image.fromarray(np.repeat([[0, 255]], 16, 1).repeat(16, 0).astype(np.uint8)).save(tmp_path / "1.png")
+    inputs, targets = PairedImages(tmp_path, "right", "left", size=4, valid_size=0).dataset_train[0]
+    assert (inputs.min(), targets.max()) == (1, -1)
+    with pytest.raises(MissingDataError, match="side by side"):
+        PairedImages(tmp_path)
+
+
+@pytest.mark.extended
+def test_images_and_labels_equal_those_of_torchvision(tmp_path):
+    from torchvision import datasets, transforms
+
+    random = np.random.default_rng(0)
+    for name in ("b/1", "b/2", "a/1"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(random.integers(256, size=(30, 41, 3), dtype=np.uint8)).save(tmp_path / f"{name}.png")
+    steps = [transforms.Resize((16, 20)), transforms.ToTensor(), transforms.Normalize([0.5], [0.5])]
+    theirs = datasets.ImageFolder(tmp_path, transforms.Compose(steps))
+    images, labels = ImageFolder(tmp_path, size=(16, 20), valid_size=0).samples_train
+    assert labels.tolist() == theirs.targets
+    np.testing.assert_allclose(images, [image.permute(1, 2, 0).numpy() for image, _ in theirs], atol=1e-6)

@@ -1,0 +1,169 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from jflaxit.dataset import NumericTable
+from jflaxit.dataset.files import load_preprocessor
+from jflaxit.errors import ConfigError, DataError
+
+
+def column_file(write, cells, separator=";"):
+    return write(f"x{separator}label\n" + "".join(f'"{c}"{separator}{i % 2}\n' for i, c in enumerate(cells)))
+
+
+def raw_values(table, **options):
+    """The first column as it was read, before scaling."""
+    data = NumericTable(table, valid_size=0, **options)
+    column = data.preprocessor.columns[0]
+    return data.dataset_train[0][:, 0].astype(float) * column["std"] + column["mean"]
+
+
+def test_features_equal_those_of_scikit_learn():
+    random = np.random.default_rng(0)
+    size, colour = random.normal(50, 9, 40), random.choice(["red", "green", "blue"], 40)
+    data = NumericTable({"size": size, "label": ["a", "b"] * 20, "colour": colour}, valid_size=0)
+    scaled = StandardScaler().fit_transform(size[:, None])
+    expected = np.hstack([scaled, OneHotEncoder().fit_transform(colour[:, None]).toarray()])
+    assert data.feature_names == ["size", "colour=blue", "colour=green", "colour=red"]
+    assert [array.dtype for array in data.dataset_train] == [np.float32, np.int32]
+    np.testing.assert_allclose(data.dataset_train[0], expected, atol=1e-6)
+
+
+def test_scaling_comes_from_the_stratified_training_part_alone():
+    data = NumericTable({"x": np.arange(50.0) ** 3, "label": [0] * 40 + [1] * 10})
+    (train, _), (valid, labels) = data.dataset_train, data.dataset_valid
+    np.testing.assert_allclose([train.mean(), train.std()], [0, 1], atol=1e-5)
+    assert np.bincount(labels).tolist() == [8, 2]
+    assert not set(train[:, 0]) & set(valid[:, 0])
+
+
+def test_a_missing_number_is_the_mean_and_is_marked(write):
+    data = NumericTable(column_file(write, ["1", "", "3", "n/a"]), valid_size=0)
+    assert data.feature_names == ["x", "x is missing"]
+    assert data.dataset_train[0].tolist() == [[-1, 0], [0, 1], [1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1234.5", "-2", "0.25"],
+        ["1234,5", "-2", "0,25"],
+        ["1.234,5", "-2,000", ",25"],
+        ["1,234.5", "\u22122", "2.5e-1"],
+        ["1\u00a0234,5", "-2", "0,25"],
+        ["$1,234.50", "-$2", "$0.25"],
+        ["1234.5 kg", "-2 kg", "0.25kg"],
+    ],
+)
+@pytest.mark.parametrize("separator", ";,")
+def test_numbers_are_read_as_people_write_them(write, cells, separator):
+    np.testing.assert_allclose(
+        raw_values(column_file(write, cells, separator)), [1234.5, -2, 0.25], atol=1e-3
+    )
+
+
+@given(st.lists(st.integers(-(10**8), 10**8), min_size=2, max_size=8, unique=True), st.booleans())
+def test_grouped_amounts_come_back_in_either_convention(cents, german):
+    marks = str.maketrans(".,", ",." if german else ".,")
+    cells = [f"{value / 100:,.2f}".translate(marks) for value in cents]
+    found = raw_values({"x": cells, "label": ["b", *"a" * (len(cells) - 1)]})
+    np.testing.assert_allclose(found, np.array(cents) / 100, atol=1e-6 * np.ptp(cents) / 100 + 1e-9)
+
+
+def test_other_columns_or_the_user_settle_the_decimal_mark(write):
+    np.testing.assert_allclose(raw_values(write("x;y;label\n1.234;0,5;a\n2.000;1;b\n")), [1234, 2000])
+    np.testing.assert_allclose(raw_values(column_file(write, ["1,234", "2"]), decimal=","), [1.234, 2])
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["2", "1,234"], "two readings"),
+        (["2", "1.234"], "two readings"),
+        (["1.5", "2,5", "3.5"], "does not fit"),
+        (["1", "#DIV/0!", "3"], "not a number"),
+        (["1", "1_0", "3"], "not a number"),
+        (["1 kg", "300 g", "2 kg"], "not a number in kg"),
+        (["1", "1e39", "3"], "too large"),
+        (["2024-01-02", "01/02/2024"], "not a date"),
+    ],
+)
+def test_an_ambiguous_cell_is_refused_with_row_and_column(write, cells, message):
+    with pytest.raises(DataError, match=f"row 3, column 'x': .*{message}"):
+        NumericTable(column_file(write, cells))
+
+
+def test_dates_are_days(write):
+    cells = ["1970-01-02", "1970/1/11", "1970-01-03T13:00+01:00"]
+    np.testing.assert_allclose(raw_values(column_file(write, cells)), [1, 10, 2.5], atol=1e-5)
+
+
+def test_categories_ignore_spelling_and_can_be_asked_for():
+    source = {
+        "a": ["Red", "red ", "NA", "None"],
+        "b": ["1st", "2nd"] * 2,
+        "c": [7, 9] * 2,
+        "label": [0, 1] * 2,
+    }
+    names = NumericTable(source, categorical="C", valid_size=0).feature_names
+    assert names == ["a=na", "a=none", "a=red", "b=1st", "b=2nd", "c=7", "c=9"]
+
+
+def test_columns_that_would_leak_or_say_nothing_are_left_out_by_name(write):
+    rows = "".join(f"{i},{i + 100},person {i},,same,{i % 7},{i % 3},{i // 20}\n" for i in range(40))
+    path = write(",PassengerId,name,blank,constant,x,y,label\n" + rows)
+    with pytest.warns(UserWarning, match="'PassengerId' is an id; 'name' is text.*'blank'.*'constant'"):
+        assert NumericTable(path, ignore=["y"]).feature_names == ["x"]
+    assert NumericTable(path, features=["y", "passengerid"]).feature_names == ["y", "PassengerId"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "task"),
+    [
+        (["no", "yes"] * 15, "classification"),
+        ([3, 5, 8] * 10, "classification"),
+        ([0.5, 1.5] * 15, "regression"),
+        (list(range(1000, 31000, 1000)), "regression"),
+    ],
+)
+def test_the_labels_decide_the_task(labels, task):
+    assert NumericTable({"x": range(30), "label": labels}).task == task
+
+
+def test_regression_targets_are_a_column_in_their_own_units():
+    source = {"x": range(30), "label": range(30)}
+    with pytest.raises(DataError, match="classes or amounts"):
+        NumericTable(source)
+    data = NumericTable(source, task="regression", valid_size=0)
+    assert (data.class_names, data.target_mean) == (None, 14.5)
+    assert data.dataset_train[1].dtype == np.float32
+    assert data.dataset_train[1].tolist() == [[i] for i in range(30)]
+    with pytest.raises(DataError, match=r"row 1.*label is missing"):
+        NumericTable({"x": [1, 2, 3], "label": [0.5, None, 2]})
+    with pytest.raises(ConfigError, match="task must be"):
+        NumericTable(source, task="classify")
+
+
+def test_saved_preprocessing_reads_new_rows_in_any_order_and_locale(write):
+    data = NumericTable({"x": [1.0, 3.0], "city": ["Oslo", "Rome"], "label": ["a", "b"]}, valid_size=0)
+    encode = load_preprocessor(json.loads(json.dumps(data.preprocessing)))
+    assert encode(write("City;X\nRome;2,5\nLima;\n")).tolist() == [[0.5, 0, 1], [0, 0, 0]]
+    with pytest.raises(DataError, match="no column 'city'"):
+        encode({"x": [1]})
+
+
+@pytest.mark.extended
+def test_a_dataframe_gives_what_its_csv_gives(tmp_path):
+    import pandas as pd
+
+    frame = pd.DataFrame({"x": [1.234, None, 5.0, 2.5], "flag": [True, False] * 2, "label": [1, 0, 0, 1]})
+    frame["day"] = pd.to_datetime(["2024-01-02", None, "2024-03-01", "2023-01-01"])
+    frame["kind"] = pd.Categorical(["a", "b", None, "a"])
+    frame.to_csv(tmp_path / "t.csv")
+    direct, saved = (NumericTable(table, valid_size=0) for table in (frame, tmp_path / "t.csv"))
+    assert direct.num_features == 9
+    np.testing.assert_array_equal(direct.dataset_train[0], saved.dataset_train[0])
