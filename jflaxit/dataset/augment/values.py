@@ -92,7 +92,9 @@ def _recolour(pixels: jax.Array, saturation: jax.Array, angle: jax.Array) -> jax
     luma = to_rgb[:, :1] @ _RGB_TO_YIQ[:1]
     quarter_turn = to_rgb[:, 1:] @ np.array([[0, -1], [1, 0]]) @ _RGB_TO_YIQ[1:]
     matrix = luma + saturation * (jnp.cos(angle) * (np.eye(3) - luma) + jnp.sin(angle) * quarter_turn)
-    return jnp.einsum("nhwc,ndc->nhwd", pixels, matrix[:, 0], precision="highest")
+    # Spelled out, because XLA's CPU product of this shape is three times slower on JAX 0.10.
+    mixed = [sum(pixels[..., c] * matrix[:, None, :, row, c] for c in range(3)) for row in range(3)]
+    return jnp.stack(mixed, axis=-1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,8 +47,9 @@ class ImageFolder(ImageDataset):
             return
         if "test" in folders and not image_folders(folders["test"]):  # As competitions give it.
             warnings.warn(f"{folders.pop('test')} has no class folders, and is left out.", stacklevel=2)
-        classes = {split: _class_folders(unwrapped(folder)) for split, folder in folders.items()}
+        classes = {"train": _class_folders(unwrapped(folders.pop("train")))}
         names = self.class_names = sorted_classes(classes["train"])
+        classes |= {split: _class_folders(unwrapped(folder, names)) for split, folder in folders.items()}
         self._set_samples({split: self._samples_of(found, names) for split, found in classes.items()})
 
     def _samples_of(self, folders: dict[str, str], classes: list[str]) -> Samples:

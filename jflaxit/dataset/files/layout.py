@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 import warnings
+from collections.abc import Collection
 
 from jflaxit.dataset.files.images import StrPath, is_image_name, visible_entries, walk_images
 from jflaxit.errors import DataError
@@ -32,11 +33,11 @@ def all_images(folder: StrPath) -> list[str]:
     return paths
 
 
-def unwrapped(folder: StrPath) -> str:
+def unwrapped(folder: StrPath, classes: Collection[str] = ()) -> str:
     """Step through folders that hold only one other, as an unpacked archive leaves them."""
     while len(inner := image_folders(folder)) == 1 and not loose_images(folder):
         (only,) = inner.values()
-        if not image_folders(only):
+        if not image_folders(only) or inner.keys() <= set(classes):
             break
         folder = only
     return os.fspath(folder)
@@ -52,13 +53,14 @@ def split_folders(root: StrPath, labeled: bool) -> dict[str, str]:
     }
     others = sorted(set(folders).difference(*named.values()))
     held_out = named["valid"] + named["test"]
-    # Beside "bus" and "car", a folder of photos called "train" is a class.
-    are_classes = others or not held_out
-    if labeled and are_classes and all(loose_images(folders[name]) for name in named["train"]):
+    if labeled:  # Beside "bus" and "car", a folder of photos called "train" is a class.
+        nested = any(_holds_classes(folders[name]) for name in named["train"] + held_out)
+        has_splits = nested or (named["train"] and held_out and not others)
+    else:
+        has_splits = named["train"] and held_out
+    if not has_splits:
         return {"train": root}
-    if not named["train"] or (not labeled and not held_out):
-        return {"train": root}
-    if not held_out or any(len(names) > 1 for names in named.values()):
+    if not named["train"] or not held_out or any(len(names) > 1 for names in named.values()):
         raise DataError(
             f"It is unclear which of the folders {sorted(folders)} in {root} are splits. Keep one each of "
             "train, valid and test there, or pass the folder that holds the training classes."
@@ -66,3 +68,7 @@ def split_folders(root: StrPath, labeled: bool) -> dict[str, str]:
     if others:
         warnings.warn(f"{root}: the folders {others} are not splits, and are left out.", stacklevel=2)
     return {split: folders[names[0]] for split, names in named.items() if names}
+
+
+def _holds_classes(folder: str) -> bool:
+    return len(image_folders(folder)) >= len(loose_images(folder))

@@ -43,7 +43,7 @@ def test_validation_folders_use_the_training_ids(tmp_path, paint, levels, train,
 
 
 def test_the_test_folder_is_never_used_for_validation(tmp_path, paint, levels):
-    for level, name in enumerate(["train/a/1", "train/a/2", "train/b/1", "train/b/2", "test/b/1"]):
+    for level, name in enumerate(["train/a/1", "train/a/2", "train/b/1", "train/b/2", "test/b/deeper/1"]):
         paint(f"{name}.png", level)
     data = ImageFolder(tmp_path, size=4, valid_size=0.5)
     assert (len(data.dataset_train), len(data.dataset_valid)) == (2, 2)
@@ -64,6 +64,7 @@ def test_a_class_may_be_called_train(tmp_path, paint):
         (["1"], "labeled=False"),
         (["train/1", "test/1"], "not in class folders"),
         (["train/a/1", "extra/a/1"], "unclear"),
+        (["valid/a/1", "test/a/1"], "unclear"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*no class folders")
