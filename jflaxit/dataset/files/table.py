@@ -1,8 +1,10 @@
 """The one reader of tables: files and DataFrames become named columns that know their row numbers."""
 
 import dataclasses
+import functools
 import os
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,10 +31,17 @@ class Table:
     def __len__(self) -> int:
         return len(self.row_numbers)
 
+    @functools.cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for i, name in enumerate(self.names):
+            positions[name_key(name)].append(i)
+        return positions
+
     def position(self, name: Column) -> int:
         """Where the column is. An exact name wins over one that differs in case or spacing."""
-        found = [i for i, own in enumerate(self.names) if own == name]
-        found = found or [i for i, own in enumerate(self.names) if name_key(own) == name_key(name)]
+        alike = self._positions.get(name_key(name), [])
+        found = [i for i in alike if self.names[i] == name] or alike
         if not found and isinstance(name, int) and -len(self.names) <= name < len(self.names):
             return name % len(self.names)
         if not found:
