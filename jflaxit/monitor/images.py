@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 ValueRange = tuple[float, float]
 
-_NOT_FINITE = (255, 0, 255)
+_NOT_FINITE = np.array([255, 0, 255], np.uint8)
 _MAX_CHANNELS = 16
 
 
@@ -44,7 +44,7 @@ def to_pixels(images: Any, value_range: ValueRange | None = None) -> np.ndarray:
     # Halved, so that the width of even the widest range fits float32.
     fraction = (np.clip(array, low, high) / 2 - low / 2) / (high / 2 - low / 2)
     pixels = ((fraction if clean else np.where(finite, fraction, 0)) * 255 + 0.5).astype(np.uint8)
-    return pixels if clean else np.where(finite.all(-1, keepdims=True), pixels, np.uint8(_NOT_FINITE))
+    return pixels if clean else np.where(finite.all(-1, keepdims=True), pixels, _NOT_FINITE)
 
 
 def _display_range(values: np.ndarray) -> ValueRange:

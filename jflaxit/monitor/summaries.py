@@ -2,7 +2,6 @@
 
 import re
 import sys
-import textwrap
 from collections.abc import Iterable, Mapping
 from functools import cache
 from types import ModuleType
@@ -39,7 +38,7 @@ def image(tag: str, png: bytes, width: int, height: int) -> Any:
 
 def text(tag: str, content: str) -> Any:
     """TensorBoard reads text as Markdown; as an indented block it is shown exactly as written."""
-    block = textwrap.indent(content, "    ", lambda line: True)
+    block = "\n".join(f"    {line}" for line in re.split(r"\r\n?|\n", content))
     summary = tensorboardx().summary.text(tag, block.encode(errors="backslashreplace").decode())
     summary.value[0].tag = tag
     return summary
@@ -86,13 +85,13 @@ def layout(series: Iterable[tuple[str, str]]) -> Any:
     return tensorboardx().summary.custom_scalars({title: c for title, c in categories.items() if c})
 
 
-def hparams(config: Mapping[str, Any]) -> Any:
-    """This run's row on the HParams page.
+def hparams(config: Mapping[str, Any], metric_tags: list[str]) -> list[Any]:
+    """This run's row on the HParams page and, once there are metrics, the page's columns.
 
-    The list of columns is left for TensorBoard to gather: it would apply one run's list to all runs.
+    TensorBoard keeps the first list of columns that it reads, so an early one would hide the metrics.
     """
-    _, row, _ = tensorboardx().summary.hparams(dict(_flatten(config)), {})
-    return row
+    columns, row, _ = tensorboardx().summary.hparams(dict(_flatten(config)), dict.fromkeys(metric_tags))
+    return [columns, row] if metric_tags else [row]
 
 
 def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str, bool | float | str]]:

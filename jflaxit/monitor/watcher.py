@@ -131,13 +131,13 @@ class Watcher:
     def hparams(self, config: Mapping[str, Any], metrics: Mapping[str, Any] | None = None) -> None:
         """Give this run a row on the HParams page. Nested settings become `outer/inner`.
 
-        The page shows the last value of every curve by itself, so `metrics` adds only those that are not
-        a curve already (as "Valid/ACC" would be), under `hparams/key`.
+        A metric that names a curve, such as "Valid/ACC", shows that curve's last value. Any other is logged
+        as `hparams/key`. TensorBoard keeps a run's first `config` and its first set of metric names.
         """
-        curves = self._events.curves()
-        others = {key: value for key, value in (metrics or {}).items() if key not in curves}
-        results = _single_numbers("hparams", others)
-        self._events.add(0, [summaries.hparams(config)])
+        metrics, curves = metrics or {}, self._events.curves()
+        results = _single_numbers("hparams", {key: metrics[key] for key in metrics if key not in curves})
+        tags = [key if key in curves else f"hparams/{key}" for key in metrics]
+        self._events.add(0, summaries.hparams(config, tags))
         if results:
             self._events.add_scalars("hparams", np.array([self._events.last_step]), results, chart=False)
 
