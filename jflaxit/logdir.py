@@ -41,11 +41,23 @@ def _percent_encode(character: str) -> str:
     return "".join(f"%{byte:02X}" for byte in character.encode(errors="surrogatepass"))
 
 
+def _replay(lines: bytes, earlier: dict[str, str]) -> dict[str, str]:
+    """The owner of each path after these manifest lines."""
+    entries = dict(earlier)
+    for raw_owner, raw_name in _ENTRY.findall(lines):
+        owner, name = raw_owner.decode(errors="replace"), raw_name.decode(errors="replace")
+        if owner == _REMOVED:
+            entries.pop(name, None)
+        else:
+            entries[name] = owner
+    return entries
+
+
 class RunFolder:
     """A logdir, with a record on disk of everything that a run put there.
 
     The record is an append-only manifest. An entry is written before its file, so a killed run leaves
-    no file unrecorded. No state is kept in memory, so any number of these can share one folder.
+    no file unrecorded. It is read again at every use, so any number of these can share one folder.
 
     Args:
         logdir: The folder. It is created by the first `claim` or `lock`.
@@ -57,6 +69,7 @@ class RunFolder:
         self._owner = owner
         self._bookkeeping = self.root / _BOOKKEEPING
         self._manifest = self._bookkeeping / "manifest"
+        self._parsed: tuple[bytes, dict[str, str]] = b"", {}
 
     def path(self, *parts: str) -> Path:
         """Where `claim(*parts)` points, without touching the disk."""
@@ -83,7 +96,8 @@ class RunFolder:
                 raise self._in_the_way(step, "is a file, where this run needs a folder")
         if not recorded and path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise self._in_the_way(path, "was not written by a jflaxit run, and this run would replace it")
-        if not recorded:
+        # An entry whose file was deleted by hand is made anew, so that `rewind` knows the new file's age.
+        if not recorded or not path.exists():
             parents = [(_PARENT, step) for step in steps[:-1] if not step.exists()]
             self._record([*parents, (self._owner, path)])
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -112,20 +126,23 @@ class RunFolder:
         """Whether anything that a run wrote is still here."""
         return any(os.path.lexists(self.root / name) for name, by in self._entries().items() if by != _PARENT)
 
-    def claimed(self, prefix: str = "") -> list[Path]:
-        """What this owner claimed and wrote, oldest first; `prefix` begins the path within the folder."""
-        entries = self._entries().items()
-        paths = (self.root / name for name, by in entries if by == self._owner and name.startswith(prefix))
-        return [path for path in paths if self._is_inside(path) and path.exists() and not path.is_symlink()]
+    def claimed(self, prefix: str = "") -> Iterator[Path]:
+        """What this owner claimed and wrote, newest first; `prefix` begins the path within the folder."""
+        names = [
+            name for name, by in self._entries().items() if by == self._owner and name.startswith(prefix)
+        ]
+        for name in reversed(names):
+            if self._is_inside(path := self.root / name) and path.exists() and not path.is_symlink():
+                yield path
 
     def position(self) -> int:
         """A mark in the manifest, for `rewind`."""
         return self._manifest.stat().st_size if self._manifest.exists() else 0
 
     def rewind(self, position: int) -> None:
-        """Remove what this owner first claimed after `position`."""
-        earlier = self._entries(position)
-        self._remove([name for name, by in self._entries().items() if by == self._owner != earlier.get(name)])
+        """Remove what this owner first wrote after `position`."""
+        later = _replay(self._read()[position:], {})
+        self._remove([name for name, by in later.items() if by == self._owner])
 
     def clear(self) -> None:
         """Remove all that a run wrote, and nothing else."""
@@ -175,16 +192,17 @@ class RunFolder:
             return False
         return path.parent.resolve() == self.root.resolve() / path.parent.relative_to(self.root)
 
-    def _entries(self, position: int | None = None) -> dict[str, str]:
-        """The owner of each recorded path, now or at `position`."""
-        entries: dict[str, str] = {}
-        manifest = self._manifest.read_bytes()[:position] if self._manifest.exists() else b""
-        for raw_owner, raw_name in _ENTRY.findall(manifest):
-            owner, name = raw_owner.decode(errors="replace"), raw_name.decode(errors="replace")
-            if owner == _REMOVED:
-                entries.pop(name, None)
-            else:
-                entries[name] = owner
+    def _read(self) -> bytes:
+        return self._manifest.read_bytes() if self._manifest.exists() else b""
+
+    def _entries(self) -> dict[str, str]:
+        """The owner of each recorded path. Only what the manifest gained since the last look is parsed."""
+        manifest, (parsed, entries) = self._read(), self._parsed
+        if not manifest.startswith(parsed):
+            parsed, entries = b"", {}
+        if manifest != parsed:
+            entries = _replay(manifest[parsed.rfind(b"\n") + 1 :], entries)
+        self._parsed = manifest, entries
         return entries
 
     def _record(self, entries: list[tuple[str, Path]]) -> None:

@@ -21,7 +21,7 @@ def snapshot(root):
 
 def test_asking_about_a_folder_creates_nothing(tmp_path):
     folder = RunFolder(tmp_path / "log")
-    assert not folder.holds_run and folder.claimed() == []
+    assert not folder.holds_run and not list(folder.claimed())
     folder.rewind(folder.position())
     folder.clear()
     assert not list(tmp_path.iterdir())
@@ -131,11 +131,11 @@ def test_a_second_run_in_the_process_is_refused_even_after_an_overwrite(tmp_path
     first = RunFolder(tmp_path)
     with first.lock():
         first.clear()
-        before = sorted(tmp_path.rglob("*"))
+        before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
         for second in (first, RunFolder(tmp_path)):
             with pytest.raises(LogdirError, match="Another run"), second.lock():
                 pass
-        assert sorted(tmp_path.rglob("*")) == before
+        assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
     with RunFolder(tmp_path).lock():
         assert not first.holds_run
 

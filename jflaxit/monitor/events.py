@@ -109,7 +109,7 @@ class EventLog:
 
     def _files(self) -> list[Path]:
         """The run's event files. Without any, the folder is new or was cleared, and so is this log."""
-        files = self._folder.claimed(_PREFIX)
+        files = list(self._folder.claimed(_PREFIX))
         if not files:
             self._series, self.last_step = [], 0
         return files

@@ -70,8 +70,10 @@ class Loger:
         self._paths.clear()
 
     def _table(self, tag: str) -> Table:
-        if tag not in self._paths:
+        # The file may have been deleted since the last row, by hand or by an overwrite.
+        if tag not in self._paths or not self._paths[tag].exists():
             self._paths[tag] = self._folder.claim(f"{tag}.csv")
+            self._tables.pop(self._paths[tag], None)
         return self._table_at(self._paths[tag])
 
     def _table_at(self, path: Path) -> Table:

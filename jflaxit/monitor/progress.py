@@ -5,8 +5,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-_BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
-_COUNTER = "{desc} {n_fmt} steps [{elapsed}{postfix}]"
+# A narrow terminal cuts off the end, so the metrics, of which there may be many, come last.
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {unit}"
+_COUNTER = "{desc} {n_fmt} steps, {unit}"
 
 
 def _figures(metrics: Mapping[str, Any]) -> list[str]:
@@ -46,6 +47,7 @@ class Progress:
             leave=False,
             dynamic_ncols=True,
             miniters=1,
+            unit="starting",
             bar_format=_BAR if total_steps else _COUNTER,
         )
 
@@ -55,8 +57,9 @@ class Progress:
             return
         self._samples += samples
         self._advanced = time.perf_counter()
-        figures = [*_figures(metrics), self._rate(), *self._time_left(self._bar.n + steps)]
-        self._bar.set_postfix_str(", ".join(figures), refresh=False)
+        pace = ", ".join([*self._time_left(self._bar.n + steps), self._rate()])
+        # Passed as the unit, because tqdm puts a comma before its postfix.
+        self._bar.unit = " ".join([pace, *_figures(metrics)])
         self._bar.update(steps)
 
     def end_epoch(self, summary: Mapping[str, float]) -> None:
@@ -78,13 +81,13 @@ class Progress:
 
     def _rate(self) -> str:
         rate = self._samples / max(self._advanced - self._started, 1e-9)
-        return f"{rate:,.0f} samples/s" if rate >= 10 else f"{rate:.2g} samples/s"
+        return f"{rate / 1000:,.1f}k samples/s" if rate >= 999.5 else f"{rate:.3g} samples/s"
 
     def _time_left(self, steps: int) -> list[str]:
         """For the whole run, by the last epoch's time if there is one, since that includes validation."""
         bar, later_epochs = self._bar, self._nepochs - self._epoch
-        if not bar.total or steps <= bar.initial or later_epochs <= 0:
+        if not bar.total or steps <= bar.initial:
             return []
         estimate = (self._advanced - self._started) / (steps - bar.initial) * bar.total
         epochs = later_epochs + max(0.0, 1 - steps / bar.total)
-        return [f"{bar.format_interval(epochs * (self._seconds_per_epoch or estimate))} left in all"]
+        return [f"{bar.format_interval(epochs * (self._seconds_per_epoch or estimate))} left"]

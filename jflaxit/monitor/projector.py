@@ -48,7 +48,7 @@ def add_embedding(folder: RunFolder, data: Any, images: Any, labels: Any, step: 
 
 def update_config(folder: RunFolder, newest: Any = None) -> None:
     """Put `newest` at the head of the projector's list, and drop entries whose files are gone."""
-    if newest is None and not folder.claimed(_CONFIG):
+    if newest is None and not any(folder.claimed(_CONFIG)):
         return
     from google.protobuf import text_format
     from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig

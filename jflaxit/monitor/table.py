@@ -83,8 +83,6 @@ class Table:
 
     def extend(self, columns: dict[str, Sequence[str]]) -> None:
         """Add rows, given as equally long lists of cells by header cell."""
-        if not self._path.exists():  # It may also have been deleted since the last row.
-            self.header, self.rows = [], 0
         if new := [key for key in columns if key not in self.header]:
             self.reshape(self.header + new, self.rows)
         lines = self._lines(columns)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from jflaxit.model import Model
 
+_FRAMES = "gif_frames"
 _MAX_MISTAKES = 64
 # Pillow holds every frame of a GIF in memory, so a long run's are thinned and large ones reduced.
 _MAX_GIF_FRAMES = 120
@@ -78,14 +79,14 @@ class Watcher:
         """Add a frame for `save_in_gif`. Frames wait on disk, so they survive a resume."""
         frame = grid(images, grid_size, value_range)
         frame.thumbnail((_MAX_GIF_SIDE, _MAX_GIF_SIDE))
-        frames = self._frames()
-        self._folder.write(png(frame), "gif_frames", f"{int(frames[-1].stem) + 1 if frames else 0:06d}.png")
+        last = next(self._folder.claimed(f"{_FRAMES}/"), None)
+        self._folder.write(png(frame), _FRAMES, f"{int(last.stem) + 1 if last else 0:06d}.png")
 
     def save_in_gif(self) -> Path | None:
         """Write the frames so far as `plots/training.gif` and return its path; None if there are none."""
         from PIL import Image
 
-        paths = self._frames()
+        paths = sorted(self._folder.claimed(f"{_FRAMES}/"))
         if not paths:
             return None
 
@@ -198,9 +199,6 @@ class Watcher:
     def close(self) -> None:
         """End a stretch of logging. A later write goes on in the same file."""
         self._events.close()
-
-    def _frames(self) -> list[Path]:
-        return self._folder.claimed("gif_frames/")
 
 
 def _single_numbers(tag: str, values: Mapping[str, Any]) -> dict[str, np.ndarray]:

@@ -131,6 +131,16 @@ def test_a_file_deleted_during_the_run_comes_back_with_its_header(tmp_path):
     assert read(tmp_path / "T.csv") == [["step", "current_epoch", "a"], ["2", "1", "2"]]
 
 
+def test_a_run_in_a_folder_emptied_by_hand_rewinds_like_any_other(tmp_path):
+    Loger(tmp_path).write(1, 1, {"a": 1}, "Valid")
+    (tmp_path / "Valid.csv").unlink()
+    loger = Loger(tmp_path)
+    position = loger.position()
+    loger.write(1, 1, {"a": 2}, "Valid")
+    loger.rewind(position)
+    assert not list(tmp_path.glob("*.csv"))
+
+
 def test_a_users_table_and_ragged_columns_are_refused(tmp_path):
     (tmp_path / "Train.csv").write_text("mine")
     with pytest.raises(LogdirError, match=r"Train\.csv"):

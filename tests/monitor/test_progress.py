@@ -36,7 +36,7 @@ def test_nothing_is_printed_without_a_terminal(capsys):
 
 
 @pytest.mark.parametrize(
-    "total_steps, live", [(10, r"5/10 .*<.*CEP=0.25, .*samples/s"), (None, "5 steps .*CEP=0.25")]
+    "total_steps, live", [(10, r"50%.* left, .* samples/s CEP=0.25"), (None, "5 steps, .*CEP=0.25")]
 )
 def test_a_terminal_shows_live_figures_and_keeps_one_line_per_epoch(monkeypatch, total_steps, live):
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
