@@ -4,9 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jflaxit.dataset.arrays import ArrayDataset
-from jflaxit.dataset.builtin import FashionMNIST
+from jflaxit.dataset.builtin import Cifar10, FashionMNIST, HandMNIST
 from jflaxit.dataset.factory import DataLoadersFactory
 from jflaxit.dataset.loader import DataLoader
+from jflaxit.dataset.lsun import Lsun
 
 if TYPE_CHECKING:
     from jflaxit.dataset.files import (
@@ -20,11 +21,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ArrayDataset",
+    "Cifar10",
     "DataLoader",
     "DataLoadersFactory",
     "FashionMNIST",
+    "HandMNIST",
     "ImageFolder",
     "ImageTable",
+    "Lsun",
     "NumericTable",
     "PairedImages",
     "TextTable",

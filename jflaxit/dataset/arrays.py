@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jflaxit.dataset.collate import to_numpy
+from jflaxit.dataset.collate import collate, is_pytree, map_fields, to_numpy
 from jflaxit.errors import DataError
 
 
@@ -15,43 +15,48 @@ class Arrays:
 
     in_memory = True
 
-    def __init__(self, tree: Any, asnumpy: bool = True, channels_last: bool = False) -> None:
-        fields, self._structure = jax.tree.flatten(_as_pytree(tree), is_leaf=lambda node: type(node) is list)
-        self._fields = [
-            field if isinstance(field, jax.Array) and not asnumpy else _as_array(field, channels_last)
-            for field in fields
-        ]
-        shapes = [field.shape for field in self._fields]
+    def __init__(self, tree: Any, asnumpy: bool = True, channels_last: bool | None = None) -> None:
+        self.arrays = _convert(tree, asnumpy, channels_last)
+        shapes = [field.shape for field in jax.tree.leaves(self.arrays)]
         if () in shapes or len({shape[0] for shape in shapes}) != 1:
             raise DataError(
                 f"The arrays must have one row for each sample, but their shapes are {shapes[:8]}. "
-                "(A tuple is read as whole arrays: give single samples as a list.)"
+                "(A tuple or dict is read as whole arrays, and a list as samples or rows.)"
             )
 
     def __len__(self) -> int:
-        return len(self._fields[0])
+        return len(jax.tree.leaves(self.arrays)[0])
 
     def __getitem__(self, index: Any) -> Any:
-        return self._structure.unflatten([field[index] for field in self._fields])
+        return map_fields(lambda field: field[index], self.arrays)
 
     def take_batch(self, indices: np.ndarray) -> Any:
-        return self._structure.unflatten([field[indices] for field in self._fields])
+        return _gather(self.arrays, indices)
 
 
-def _as_pytree(tree: Any) -> Any:
+def _gather(tree: Any, indices: np.ndarray) -> Any:
+    if type(tree) is np.ndarray:
+        # `take` is faster than indexing, but would first copy the whole of a strided array.
+        return tree.take(indices, 0) if tree.flags.c_contiguous else tree[indices]
+    if type(tree) is tuple:
+        return tuple([_gather(field, indices) for field in tree])
+    return map_fields(lambda field: field[indices], tree)
+
+
+def _convert(tree: Any, asnumpy: bool, channels_last: bool | None) -> Any:
+    def convert(field: Any) -> Any:
+        return _convert(field, asnumpy, channels_last)
+
+    if isinstance(tree, list):
+        rows = [np.asarray(row) if type(row) is tuple else row for row in tree]
+        return collate(rows, channels_last) if rows else np.empty(0)
     if isinstance(tree, Mapping):
-        return {key: _as_pytree(field) for key, field in tree.items()}
-    return tuple(map(_as_pytree, tree)) if type(tree) is tuple else tree
-
-
-def _as_array(field: Any, channels_last: bool) -> np.ndarray:
-    try:
-        return to_numpy(field, channels_last, image_rank=4)
-    except ValueError as error:
-        raise DataError(
-            f"The rows of a {type(field).__name__} differ in length, so they make no array. "
-            "Pad them, or give a list of samples and a collate_fn."
-        ) from error
+        return {key: convert(field) for key, field in tree.items()}
+    if is_pytree(tree):
+        return jax.tree.map(convert, tree, is_leaf=lambda node: node is not tree)
+    if isinstance(tree, jax.Array) and not asnumpy:
+        return tree
+    return to_numpy(tree, channels_last, image_rank=4)
 
 
 class ArrayDataset(Arrays):
@@ -62,10 +67,6 @@ class ArrayDataset(Arrays):
 
     def __init__(self, *arrays: Any, asnumpy: bool = True) -> None:
         super().__init__(arrays, asnumpy)
-
-    @property
-    def arrays(self) -> tuple:
-        return self._structure.unflatten(self._fields)
 
 
 class Subset:

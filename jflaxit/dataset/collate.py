@@ -33,23 +33,29 @@ def map_fields(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
         _require_alike(first, rest, lambda other: isinstance(other, Mapping) and other.keys() == first.keys())
         return {key: map_fields(function, first[key], *(other[key] for other in rest)) for key in first}
     if isinstance(first, tuple) or (isinstance(first, list) and not _holds_plain_values(first)):
-        _require_alike(first, rest, lambda other: isinstance(other, tuple | list) and len(other) == len(first))
+        _require_alike(
+            first, rest, lambda other: isinstance(other, tuple | list) and len(other) == len(first)
+        )
         fields = [map_fields(function, *values) for values in zip(first, *rest, strict=True)]
         return type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
-    if not jax.tree_util.all_leaves([first]) and not isinstance(first, list):
+    if is_pytree(first) and not isinstance(first, list):
         return jax.tree.map(function, first, *rest)
     return function(first, *rest)
+
+
+def is_pytree(value: Any) -> bool:
+    return not jax.tree_util.all_leaves([value])
 
 
 def _holds_plain_values(values: list) -> bool:
     """Whether a list is an array written out, rather than a record such as `[features, label]`."""
     if not values:
         return True
-    if isinstance(values[0], list):
-        return isinstance(values[-1], list) and _holds_plain_values(values[0])
-    return isinstance(values[0], _SCALARS) and (
-        isinstance(values[-1], _SCALARS) and isinstance(values[0], str) == isinstance(values[-1], str)
-    )
+    first, last = values[0], values[-1]
+    if isinstance(first, list):
+        return isinstance(last, list) and _holds_plain_values(first)
+    both_scalars = isinstance(first, _SCALARS) and isinstance(last, _SCALARS)
+    return both_scalars and isinstance(first, str) == isinstance(last, str)
 
 
 def _require_alike(first: Any, rest: Sequence[Any], alike: Callable[[Any], bool]) -> None:
@@ -61,26 +67,31 @@ def _require_alike(first: Any, rest: Sequence[Any], alike: Callable[[Any], bool]
             )
 
 
+def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply `function` to everything but plain values, and keep every container's type and order."""
+    kind = type(tree)
+    if kind is tuple or kind is list:
+        return kind([_map_leaves(function, field) for field in tree])
+    if kind is dict:
+        return {key: _map_leaves(function, field) for key, field in tree.items()}
+    if isinstance(tree, _SCALARS):
+        return tree
+    return function(tree) if kind is np.ndarray else jax.tree.map(function, tree)
+
+
 def detach(sample: Any) -> Any:
     """Copy a sample's arrays and keep their types, because the dataset may reuse them for the next one."""
-    if isinstance(sample, _SCALARS):
-        return sample
-    if isinstance(sample, np.ndarray):
-        return sample.copy()
-    if isinstance(sample, list):
-        return [detach(field) for field in sample]
-    if is_a(sample, "torch", "Tensor"):
-        return sample.clone()
-    if type(sample) is dict:
-        return {key: detach(field) for key, field in sample.items()}
-    if type(sample) is tuple:
-        return tuple(detach(field) for field in sample)
-    leaves, structure = jax.tree.flatten(sample)
-    return sample if jax.tree_util.all_leaves([sample]) else structure.unflatten(map(detach, leaves))
+    return _map_leaves(_copy, sample)
 
 
-def to_numpy(field: Any, channels_last: bool | None, image_rank: int = 3) -> Any:
-    """Convert one field. Only a PyTorch tensor is ever transposed."""
+def _copy(field: Any) -> Any:
+    if isinstance(field, np.ndarray):
+        return field.copy()
+    return field.clone() if is_a(field, "torch", "Tensor") else field
+
+
+def to_numpy(field: Any, channels_last: bool | None, image_rank: int = 3) -> np.ndarray:
+    """Convert one field. Only a PyTorch tensor is ever transposed, and only if it is known to be an image."""
     if isinstance(field, Image.Image):
         pixels = np.asarray(field)
         return pixels[..., None] if pixels.ndim == 2 else pixels
@@ -88,11 +99,13 @@ def to_numpy(field: Any, channels_last: bool | None, image_rank: int = 3) -> Any
         return np.asarray(field)
     if channels_last is None:
         channels_last = is_a(field, "torchvision.tv_tensors", "Image")
-    if field.dtype == sys.modules["torch"].bfloat16:
+    if field.dtype == sys.modules["torch"].bfloat16:  # NumPy has no such type of its own.
         array = field.float().numpy(force=True).astype(jax.numpy.bfloat16)
     else:
         array = field.numpy(force=True)
-    return np.moveaxis(array, -3, -1) if channels_last and array.ndim == image_rank else array
+    if channels_last and array.ndim >= image_rank:
+        return array.swapaxes(-3, -2).swapaxes(-2, -1)
+    return array
 
 
 def collate(samples: Sequence[Any], channels_last: bool | None = None) -> Any:
@@ -103,22 +116,47 @@ def collate(samples: Sequence[Any], channels_last: bool | None = None) -> Any:
             raise DataError("A field is None in some samples only. Fill it in, or pass a collate_fn.")
         if isinstance(fields[0], bytes):  # NumPy's own bytes type drops trailing zeros.
             return np.array(fields, dtype=object)
-        arrays = [to_numpy(field, channels_last) for field in fields]
-        shapes = {array.shape for array in arrays}
-        if len(shapes) > 1:
-            raise DataError(
-                f"Samples of one batch have different shapes: {sorted(shapes)[:4]}. Resize or pad them, or "
-                "pass a collate_fn. (A list is read as samples: give whole arrays as a tuple, (x, y).)"
-            )
-        return np.array(arrays)
+        try:
+            if not isinstance(fields[0], (np.ndarray, *_SCALARS)):
+                fields = tuple(to_numpy(field, channels_last) for field in fields)
+            return np.array(fields)
+        except ValueError as error:
+            raise uneven_shapes(fields) from error
 
     return map_fields(stack, *samples)
 
 
+def uneven_shapes(fields: Sequence[Any]) -> DataError:
+    shapes = sorted({np.array(field, dtype=object).shape for field in fields})
+    return DataError(
+        f"Samples of one batch differ in shape: {', '.join(map(str, shapes[:4]))}. Resize or pad them, or "
+        "pass a collate_fn. If they are batches already, pass batch_size=None. If they are whole arrays, "
+        "give them as a tuple, (x, y): a list is read as samples."
+    )
+
+
 def adopt(batch: Any, channels_last: bool | None = None) -> Any:
-    """Convert a batch that other code put together, copying what that code could overwrite."""
+    """Convert the tensors of a batch that other code made, and copy what that code could overwrite."""
 
     def convert(field: Any) -> Any:
-        return field if isinstance(field, jax.Array) else np.array(to_numpy(field, channels_last, 4), order="C")
+        if isinstance(field, Mapping):  # Such as a tokenizer's result, which is no pytree.
+            return _map_leaves(convert, dict(field))
+        if isinstance(field, jax.Array) or not hasattr(field, "__array__"):
+            return field
+        return np.array(to_numpy(field, channels_last, image_rank=4), order="C")
 
-    return map_fields(convert, batch)
+    return _map_leaves(convert, batch)
+
+
+def adopt_ready_batch(batch: Any, channels_last: bool | None = None) -> Any:
+    """Like `adopt`, for a dataset that gives batches: its lists of numbers become arrays too."""
+
+    def convert(field: Any) -> Any:
+        return collate(field) if isinstance(field, list) and field else field
+
+    return map_fields(convert, adopt(batch, channels_last))
+
+
+def take_rows(batch: Any, rows: Callable[[int], slice]) -> Any:
+    """Cut every array of a batch to `rows(its length)`."""
+    return _map_leaves(lambda field: field[rows(len(field))] if np.ndim(field) else field, batch)

@@ -8,21 +8,45 @@ from typing import Any
 
 import jax
 
-from jflaxit.dataset.loader import DataLoader
-from jflaxit.errors import DataError, import_extra
+from jflaxit.dataset.arrays import Subset
+from jflaxit.dataset.checks import whole_number
+from jflaxit.dataset.collate import detach
+from jflaxit.dataset.kinds import open_source
+from jflaxit.dataset.labels import class_labels, class_names_of
+from jflaxit.dataset.loader import DataLoader, is_loader
+from jflaxit.dataset.sources import Indexed, OneShot
+from jflaxit.dataset.split import split_indices
+from jflaxit.errors import ConfigError, DataError, import_extra
 
 SPLITS = ("train", "valid", "test")
 SAMPLE_COUNT = 16
-_LOADER_SETTINGS = frozenset({"batch_size", "shuffle", "num_workers", "seed", "augment", "drop_last"})
+_LOADER_INPUTS = frozenset(
+    {"batch_size", "shuffle", "num_workers", "seed", "augment", "drop_last", "collate_fn", "channels_last"}
+    | {f"dataset_{split}" for split in SPLITS}
+)
+_LOADERS = frozenset(f"loader_{split}" for split in SPLITS)
 
 Augment = Callable[[Any, jax.Array], Any]
+
+
+class _PerSplit:
+    """`name_split` calls the factory's `_name(split)`. Unlike a property, a subclass can assign to it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._method, self._split = name.split("_")
+
+    def __get__(self, factory: Any, owner: type) -> Any:
+        return self if factory is None else getattr(factory, f"_{self._method}")(self._split)
 
 
 class DataLoadersFactory(ABC):
     """Holds the splits of a dataset. A subclass fills `dataset_train`, and the others if it has them.
 
-    Assigning to a `dataset_*`, `batch_size`, `shuffle`, `num_workers`, `seed`, `augment` or `drop_last`
-    rebuilds the loaders.
+    Each split has `loader_*`, `nsteps_*` (None if unknown) and `samples_*` (its first few samples), which
+    are None for a missing split. Assigning to a `dataset_*` or to a setting rebuilds the loaders.
+
+    `valid_size` takes a validation split from the training set if there is no other. `augment` and
+    `drop_last` apply to training alone. The other arguments are those of `DataLoader`.
     """
 
     dataset_train: Any = None
@@ -32,13 +56,15 @@ class DataLoadersFactory(ABC):
     loader_valid: DataLoader | None = None
     loader_test: DataLoader | None = None
     class_names: list[str] | None = None
+    nsteps_train, nsteps_valid, nsteps_test = _PerSplit(), _PerSplit(), _PerSplit()
+    samples_train, samples_valid, samples_test = _PerSplit(), _PerSplit(), _PerSplit()
     _resize: Any = 32
     _built = False
 
     def __init__(
         self,
         root: str | os.PathLike | None,
-        batch_size: int,
+        batch_size: int | None,
         num_workers: int = -1,
         shuffle: bool = True,
         *,
@@ -46,11 +72,18 @@ class DataLoadersFactory(ABC):
         valid_size: float | None = None,
         augment: Augment | Sequence[Augment] | None = None,
         drop_last: bool = False,
+        collate_fn: Callable | None = None,
+        channels_last: bool | None = None,
     ) -> None:
         self.root, self.batch_size, self.num_workers, self.shuffle = root, batch_size, num_workers, shuffle
         self.seed, self.valid_size, self.augment, self.drop_last = seed, valid_size, augment, drop_last
+        self.collate_fn, self.channels_last = collate_fn, channels_last
         self.build_transforms()
         self.build_datasets()
+        if self.class_names is None:
+            self.class_names = class_names_of(self.dataset_train)
+        if valid_size and self.dataset_valid is None and self.dataset_train is not None:
+            self._split_off_validation(valid_size)
         self.build_loaders()
         self._built = True
 
@@ -59,7 +92,7 @@ class DataLoadersFactory(ABC):
         train: Any,
         valid: Any = None,
         test: Any = None,
-        batch_size: int = 64,
+        batch_size: int | None = 64,
         shuffle: bool = True,
         seed: int = 0,
         *,
@@ -91,9 +124,26 @@ class DataLoadersFactory(ABC):
         transforms = import_extra("torchvision.transforms", "torchvision")
         return [transforms.Resize(self._resize), transforms.ToTensor(), transforms.Normalize([0.5], [0.5])]
 
+    def _own_transforms(self, phase: str) -> list | None:
+        """A transform list that a subclass has set or may have changed."""
+        return vars(self).get(f"{phase}_transform_list")
+
     @abstractmethod
     def build_datasets(self) -> None:
         """Set `dataset_train`, and `dataset_valid` and `dataset_test` where they exist."""
+
+    def _split_off_validation(self, valid_size: float) -> None:
+        train = valid = self.dataset_train
+        source = open_source(train, self.batch_size is None)
+        if not isinstance(source, Indexed):
+            raise ConfigError("valid_size cannot split a stream. Give a validation set of its own.")
+        if (transforms := self._own_transforms("train")) is not None:
+            # The held-out samples come from a second copy, which has the validation transforms.
+            self.train_transform_list = self.valid_transform_list
+            self.build_datasets()
+            self.train_transform_list, valid = transforms, self.dataset_train
+        kept, held = split_indices(len(source), valid_size, self.seed, class_labels(source))
+        self.dataset_train, self.dataset_valid = Subset(train, kept), Subset(valid, held)
 
     def build_loaders(self) -> None:
         """Make a loader for each split. Only the training split is shuffled and augmented."""
@@ -106,20 +156,55 @@ class DataLoadersFactory(ABC):
     def _make_loader(self, split: str, dataset: Any) -> DataLoader:
         training = split == "train"
         steps = list(self.augment) if isinstance(self.augment, Sequence) else [self.augment]
+        transform = partial(_apply_in_turn, steps) if training and self.augment else None
+        # Each split has its own seed, or a dataset that draws its samples would give all the same ones.
+        seed = whole_number("seed", self.seed, 0) + SPLITS.index(split)
+        if isinstance(dataset, DataLoader) and transform is None:
+            return dataset
+        if is_loader(dataset):
+            return DataLoader(dataset, seed=seed, batch_transform=transform, channels_last=self.channels_last)
+        earlier = getattr(self, f"loader_{split}")
+        if (
+            isinstance(earlier, DataLoader)
+            and earlier.dataset is dataset
+            and isinstance(earlier.source, OneShot)
+        ):
+            dataset = earlier.source  # It holds the samples that a preview has taken.
+            dataset.collate_fn, dataset.channels_last = self.collate_fn, self.channels_last
         return DataLoader(
             dataset,
             batch_size=self.batch_size,
             shuffle=training and self.shuffle,
             drop_last=training and self.drop_last,
-            seed=self.seed,
+            seed=seed,
             num_workers=self.num_workers,
-            batch_transform=partial(_apply_in_turn, steps) if training and self.augment else None,
+            collate_fn=self.collate_fn,
+            batch_transform=transform,
+            channels_last=self.channels_last,
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if self._built and (name in _LOADER_SETTINGS or name.removeprefix("dataset_") in SPLITS):
+        if name in _LOADERS:
+            self._previews.pop(name, None)
+            if value is not None and not isinstance(value, DataLoader):
+                value = DataLoader(value, batch_size=None, seed=self.seed, channels_last=self.channels_last)
+        if not self._built or (name not in _LOADER_INPUTS and name != "valid_size"):
+            super().__setattr__(name, value)
+            return
+        if name == "valid_size":
+            raise ConfigError(f"The splits are made already. Pass valid_size to a new {type(self).__name__}.")
+        if name in ("batch_size", "shuffle", "drop_last") and is_loader(self.dataset_train):
+            raise ConfigError(f"The training set is a loader with its own {name}. Change it there.")
+        before = dict(vars(self))
+        # Off while building, because a subclass's build_loaders may assign to a dataset too.
+        vars(self).update({name: value, "_built": False})
+        try:
             self.build_loaders()
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+        self._built = True
 
     def _nsteps(self, split: str) -> int | None:
         try:
@@ -127,16 +212,16 @@ class DataLoadersFactory(ABC):
         except TypeError:
             return None
 
-    def _samples(self, split: str) -> Any:
-        loader = getattr(self, f"loader_{split}")
-        return None if loader is None else loader.peek(SAMPLE_COUNT)
+    @cached_property
+    def _previews(self) -> dict[str, Any]:
+        return {}
 
-    nsteps_train = property(lambda self: self._nsteps("train"), doc="Batches an epoch, or None if unknown.")
-    nsteps_valid = property(lambda self: self._nsteps("valid"))
-    nsteps_test = property(lambda self: self._nsteps("test"))
-    samples_train = property(lambda self: self._samples("train"), doc="The split's first few samples.")
-    samples_valid = property(lambda self: self._samples("valid"))
-    samples_test = property(lambda self: self._samples("test"))
+    def _samples(self, split: str) -> Any:
+        name = f"loader_{split}"
+        if name not in self._previews:
+            loader = getattr(self, name)
+            self._previews[name] = None if loader is None else loader.peek(SAMPLE_COUNT)
+        return detach(self._previews[name])
 
     @property
     def configure(self) -> dict[str, Any]:
@@ -146,7 +231,9 @@ class DataLoadersFactory(ABC):
             "root": None if self.root is None else str(self.root),
             "batch_size": self.batch_size,
             "shuffle": self.shuffle,
+            "drop_last": self.drop_last,
             "seed": self.seed,
+            "valid_size": self.valid_size,
             **{f"nsteps_{split}": self._nsteps(split) for split in SPLITS},
         }
 
@@ -166,3 +253,7 @@ class GivenDatasets(DataLoadersFactory):
 
     def build_datasets(self) -> None:
         self.dataset_train, self.dataset_valid, self.dataset_test = self._given
+        if self.valid_size and self.dataset_valid is not None:
+            raise ConfigError("Both valid and valid_size are given. Drop one, or pass that set as test.")
+        if is_loader(self.dataset_train):
+            self.batch_size = self.dataset_train.batch_size or self.batch_size

@@ -1,71 +1,223 @@
 """The DataLoader: seeded batches from any dataset, from a position that can be saved."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jflaxit.dataset import backends
 from jflaxit.dataset.checks import whole_number
-from jflaxit.dataset.sources import open_source
-from jflaxit.errors import DataError
+from jflaxit.dataset.collate import is_a, map_fields, take_rows
+from jflaxit.dataset.draws import TRANSFORM, jax_key
+from jflaxit.dataset.kinds import open_source
+from jflaxit.dataset.plan import Plan
+from jflaxit.dataset.sources import Batches, Indexed
+from jflaxit.dataset.workers import Workers
+from jflaxit.errors import CheckpointError, ConfigError, DataError
 
 
 class DataLoader:
-    """Iterate over a dataset in batches. Each `iter()` is the next epoch."""
+    """Iterate over any dataset in batches of NumPy or JAX arrays. Each `iter()` is the next epoch.
+
+    An epoch's order and random draws depend only on the seed, the epoch and the position in it.
+
+    Args:
+        dataset: arrays or a pytree of them, an indexable, an iterable, a generator or generator function,
+            or a dataset of PyTorch, Hugging Face, tf.data or Grain.
+        backend: what runs the epoch: "jax" (this library), "pytorch" or "tensorflow".
+        batch_size: samples in a batch, over all shards. None takes the dataset's items as batches.
+        num_workers: threads or processes that read an indexable ahead. -1 picks a number.
+        collate_fn: makes a batch from a list of samples, in place of stacking them.
+        batch_transform: `(batch, key) -> batch`, applied to every batch.
+        shard: `(index, count)`. This loader gives that part of every batch.
+        prefetch: batches to put on `device` ahead of their use.
+        device: a JAX device or sharding for the batches.
+        shuffle_buffer: how many items of a stream are held to shuffle it.
+        channels_last: whether PyTorch tensors are images whose channel axis moves to the end. By default
+            they are if the dataset uses torchvision.
+        generator: a JAX key or `torch.Generator` that stands for `seed`.
+        **options: further arguments for PyTorch's DataLoader, with that backend.
+    """
 
     def __init__(
         self,
         dataset: Any,
         backend: str = "jax",
-        batch_size: int = 1,
+        batch_size: int | None = 1,
         shuffle: bool = False,
         drop_last: bool = False,
+        generator: Any = None,
         *,
         seed: int = 0,
         num_workers: int = 0,
         collate_fn: Callable | None = None,
-        batch_transform: Callable | None = None,
+        batch_transform: Callable[[Any, jax.Array], Any] | None = None,
+        shard: tuple[int, int] = (0, 1),
+        prefetch: int = 0,
+        device: Any = None,
+        shuffle_buffer: int | None = None,
+        channels_last: bool | None = None,
+        **options: Any,
     ) -> None:
-        self.dataset, self.shuffle, self.drop_last = dataset, shuffle, drop_last
-        self.batch_size = whole_number("batch_size", batch_size, 1)
-        self.seed = whole_number("seed", seed, 0)
-        self.batch_transform = batch_transform
-        self._source = open_source(dataset, collate_fn)
+        if is_loader(dataset):
+            if batch_size not in (None, 1, dataset.batch_size):
+                raise ConfigError(
+                    f"The dataset is a loader with its own batches. Leave out batch_size={batch_size}."
+                )
+            batch_size = None
+        self.backend, self.batch_size, self.shuffle, self.drop_last = backend, batch_size, shuffle, drop_last
+        self.seed = seed if generator is None else _seed_of(generator)
+        self.batch_transform, self.shard, self.shuffle_buffer = batch_transform, shard, shuffle_buffer
+        self.num_workers = whole_number("num_workers", num_workers, -1)
+        self.prefetch, self.device = whole_number("prefetch", prefetch, 0), device
+        self._plan()  # Refuses a bad setting now, not in the first epoch.
+        self.source = open_source(dataset, batch_size is None, collate_fn, channels_last)
+        self._dataset = dataset.dataset if dataset is self.source else dataset
+        self._options, self._workers = options, Workers()
+        backends.check_pairing(backend, self.source, num_workers, options)
         self.seek(0)
 
+    @property
+    def dataset(self) -> Any:
+        return self._dataset
+
     def __len__(self) -> int:
-        return (len(self._source) + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
+        """Batches in an epoch. Raises TypeError for a stream of unknown length."""
+        return self._plan().batch_count(len(self.source))
+
+    def __bool__(self) -> bool:
+        return True
 
     def seek(self, epoch: int, batch: int = 0) -> None:
         """Make the next iteration epoch `epoch`, starting at batch `batch`. Both count from 0."""
-        self._next = self._position = (epoch, batch)
+        self._next = self._position = (whole_number("epoch", epoch, 0), whole_number("batch", batch, 0))
 
-    def state_dict(self) -> dict[str, int]:
-        return {"epoch": self._position[0], "batch": self._position[1]}
+    def set_epoch(self, epoch: int) -> None:
+        """PyTorch's name for `seek(epoch)`."""
+        self.seek(epoch)
 
-    def load_state_dict(self, state: dict[str, int]) -> None:
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch given, as plain values."""
+        epoch, batch = self._position
+        return {"epoch": epoch, "batch": batch, "seed": int(self.seed), **self._batching()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict()`, with its seed."""
+        changed = {name: state[name] for name, value in self._batching().items() if state[name] != value}
+        if changed and state["batch"]:
+            raise CheckpointError(
+                f"The position was saved in mid-epoch with {changed}, so samples would be lost or repeated. "
+                "Use those settings, or start the epoch again with seek()."
+            )
+        self.seed = state["seed"]
         self.seek(state["epoch"], state["batch"])
+
+    def _batching(self) -> dict[str, Any]:
+        return {"batch_size": self._plan().batch_size, "shuffle": bool(self.shuffle)}
 
     def peek(self, count: int) -> Any:
         """The first `count` samples as one batch: unshuffled, untransformed, and without moving on."""
-        return self._source.read(np.arange(min(count, len(self._source))))
+        self.source.begin(0)
+        plan = Plan(None if self.batch_size is None else count, seed=self.seed, preview=True)
+        with closing(self.source.batches(plan)) as batches:
+            for batch in batches:
+                return batch if self.batch_size else take_rows(batch, lambda _: slice(count))
+        raise DataError("The dataset is empty.")
+
+    def close(self) -> None:
+        """Stop the worker processes that wait for the next epoch. Dropping the loader does so too."""
+        self._workers.close()
 
     def __iter__(self) -> Iterator[Any]:
-        epoch, start = self._next
+        epoch, start = self._position = self._next
         self._next = (epoch + 1, 0)
-        return self._run(epoch, start)
+        return self._run(replace(self._plan(), epoch=epoch, start=start))
 
-    def _run(self, epoch: int, start: int) -> Iterator[Any]:
-        if not len(self):
-            raise DataError("The dataset gives no batch.")
-        n, size = len(self._source), self.batch_size
-        order = np.random.default_rng([self.seed, epoch]).permutation(n) if self.shuffle else np.arange(n)
-        for index in range(start, len(self)):
-            batch = self._source.read(order[index * size : (index + 1) * size])
-            if self.batch_transform:
-                words = np.random.SeedSequence([self.seed, epoch, index]).generate_state(2)
-                batch = self.batch_transform(batch, jax.random.wrap_key_data(words, impl="threefry2x32"))
-            self._position = (epoch, index + 1)
-            yield batch
-        self._position = (epoch + 1, 0)
+    def _plan(self) -> Plan:
+        size = self.batch_size if self.batch_size is None else whole_number("batch_size", self.batch_size, 1)
+        buffer = (
+            None if self.shuffle_buffer is None else whole_number("shuffle_buffer", self.shuffle_buffer, 1)
+        )
+        if np.shape(self.shard) != (2,) or not 0 <= self.shard[0] < self.shard[1]:
+            raise ConfigError(f"shard must be (index, count), with 0 <= index < count, not {self.shard!r}.")
+        if size is not None and size % self.shard[1]:
+            raise ConfigError(
+                f"batch_size={size} is shared by {self.shard[1]} shards. Make it a multiple of that."
+            )
+        return Plan(
+            size, self.shuffle, self.drop_last, whole_number("seed", self.seed, 0), self.shard, buffer
+        )
+
+    def _run(self, plan: Plan) -> Batches:
+        number = plan.start
+        with closing(self._read(plan)) as read:
+            batches: Iterator[Any] = read
+            if self.batch_transform is not None:
+                batches = _transformed(batches, self.batch_transform, plan)
+            if self.prefetch or self.device is not None:
+                batches = _prefetched(batches, self.prefetch, self.device)
+            for batch in batches:
+                number += 1
+                self._position = (plan.epoch, number)
+                yield batch
+        if number == 0:
+            cause = f"has fewer samples than one batch of {plan.batch_size}, which drop_last drops"
+            raise DataError(
+                f"Epoch {plan.epoch} has no batch: the dataset {cause if plan.drop_last else 'is empty'}."
+            )
+        self._position = (plan.epoch + 1, 0)
+
+    def _read(self, plan: Plan) -> Batches:
+        source = self.source
+        if isinstance(source, Indexed) and plan.start > len(self):
+            raise DataError(f"Cannot go to batch {plan.start}: an epoch has {len(self)}.")
+        source.begin(plan.epoch)
+        if self.backend == "pytorch":
+            return backends.pytorch_batches(source, plan, self.num_workers, self._options)
+        if self.backend == "tensorflow":
+            return backends.tensorflow_batches(source, plan, self.num_workers)
+        if isinstance(source, Indexed):
+            return self._workers.batches(source, plan, self.num_workers)
+        return source.batches(plan)
+
+
+def is_loader(dataset: Any) -> bool:
+    return isinstance(dataset, DataLoader) or is_a(dataset, "torch.utils.data", "DataLoader")
+
+
+def _seed_of(generator: Any) -> int:
+    if is_a(generator, "torch", "Generator"):
+        return generator.initial_seed()
+    if isinstance(generator, jax.Array):
+        return int.from_bytes(np.asarray(jax.random.key_data(generator), ">u4").tobytes())
+    raise ConfigError(f"generator must be a JAX key or a torch.Generator, not {generator!r}. Or pass seed=.")
+
+
+def _transformed(batches: Iterator[Any], transform: Callable, plan: Plan) -> Iterator[Any]:
+    for number, batch in enumerate(batches, plan.start):
+        yield transform(batch, jax_key(plan.seeds(TRANSFORM, number)))
+
+
+def _prefetched(batches: Iterator[Any], ahead: int, device: Any) -> Iterator[Any]:
+    """Start copies to the device early. JAX makes them in the background, so this needs no thread."""
+
+    def put(field: Any) -> Any:
+        numeric = isinstance(field, jax.Array) or (
+            isinstance(field, np.ndarray) and field.dtype.kind not in "OSUMm"
+        )
+        return jax.device_put(field, device) if numeric else field
+
+    queue: deque[Any] = deque()
+    try:
+        for batch in batches:
+            queue.append(map_fields(put, batch))
+            if len(queue) > ahead:
+                yield queue.popleft()
+    except Exception:
+        yield from queue  # The batches before a failure arrive, as they do without prefetch.
+        raise
+    yield from queue

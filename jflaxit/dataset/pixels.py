@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+Labelled = tuple[np.ndarray, np.ndarray]
+
 _RESIZED_BYTES = 512 * 2**20
 _RESIZE_CHUNK = 256
 
@@ -49,7 +51,7 @@ class PixelImages:
         return to_signed_unit(resize_images(self.images[index][None], self.size)[0]), self.labels[index]
 
     def take_batch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self.in_memory and (len(indices) * 2 > len(self) or indices.max() >= _RESIZE_CHUNK):
+        if self.in_memory and ("_resized" in vars(self) or indices.max() >= _RESIZE_CHUNK):
             pixels = self._resized[indices]
         else:  # A look at the first few images does not wait for the whole set.
             pixels = resize_images(self.images[indices], self.size)

@@ -1,0 +1,97 @@
+"""What is particular to the datasets of Hugging Face, tf.data and Grain. None of them is imported here."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jflaxit.dataset.collate import is_a, map_fields, uneven_shapes
+from jflaxit.errors import DataError
+
+_TF_CHUNK_BYTES = 2**20
+
+
+class HuggingFaceRows:
+    """Reads a batch of a `datasets.Dataset` with one Arrow query."""
+
+    def __init__(self, dataset: Any) -> None:
+        chosen = dataset.format
+        columns = None if chosen["output_all_columns"] else chosen["columns"]
+        self.dataset = dataset.with_format("numpy", columns=columns)
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self.dataset[index]
+
+    def take_batch(self, indices: np.ndarray) -> dict[str, Any]:
+        return {name: self._checked(name, column) for name, column in self.dataset[indices].items()}
+
+    def _checked(self, name: str, column: np.ndarray) -> Any:
+        if column.dtype == object and isinstance(column[0], np.ndarray):
+            raise DataError(f"Column {name!r}: {uneven_shapes(column)}")  # type: ignore[arg-type]
+        if column.dtype == object and isinstance(column[0], dict):
+            return map_fields(lambda *fields: np.array(fields), *column)
+        feature = self.dataset.features[name]
+        if is_a(feature, "datasets", "ClassLabel") and column.dtype.kind != "i":
+            raise DataError(f"Column {name!r} has a missing label. Filter such rows out.")
+        return column[..., None] if is_a(feature, "datasets", "Image") and column.ndim == 3 else column
+
+
+def is_tf_data(dataset: Any) -> bool:
+    return "tensorflow" in sys.modules and isinstance(dataset, sys.modules["tensorflow"].data.Dataset)
+
+
+class TfSamples:
+    """The elements of a `tf.data.Dataset` as NumPy arrays."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        count = int(self.dataset.cardinality())
+        if count < 0:
+            raise TypeError("This tf.data pipeline's length is unknown or infinite.")
+        return count
+
+    def __iter__(self) -> Iterator[Any]:
+        specs = jax.tree.leaves(self.dataset.element_spec)
+        if not all(
+            is_a(spec, "tensorflow", "TensorSpec") and spec.shape.is_fully_defined() for spec in specs
+        ):
+            yield from self.dataset.as_numpy_iterator()
+            return
+        # Leaving TensorFlow's runtime costs far more than an element does, so they come out in chunks.
+        element_bytes = sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)
+        size = min(256, _TF_CHUNK_BYTES // max(element_bytes, 1) + 1)
+        for chunk in self.dataset.batch(size).as_numpy_iterator():
+            columns, structure = jax.tree.flatten(chunk)
+            yield from (jax.tree.unflatten(structure, row) for row in zip(*columns, strict=True))
+
+
+def grain_stages(dataset: Any) -> list[str]:
+    """The class names of a Grain pipeline's stages. Empty for anything else."""
+
+    if not is_a(dataset, "grain", "MapDataset", "IterDataset"):
+        return []
+    return [type(dataset).__name__, *(stage for parent in dataset.parents for stage in grain_stages(parent))]
+
+
+class GrainEpochs:
+    """A Grain `MapDataset`. Its shuffles and random maps draw anew in each repeat, which is our epoch."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._length, self._offset = len(dataset), 0
+        self._repeated = dataset.repeat() if self._length else dataset
+
+    def set_epoch(self, epoch: int) -> None:
+        self._offset = epoch * self._length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Any:
+        return self._repeated[self._offset + index]

@@ -1,0 +1,176 @@
+"""Each kind of dataset, made by its real library, through each backend."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from jflaxit.dataset import ArrayDataset, DataLoader, DataLoadersFactory
+from jflaxit.errors import ConfigError, DataError
+
+pytestmark = pytest.mark.extended
+
+X, Y = np.arange(22, dtype=np.float32).reshape(11, 2), np.arange(11)
+
+
+def rows():
+    return ({"x": x, "y": y} for x, y in zip(X, Y, strict=True))
+
+
+def make(kind):
+    import datasets
+    import grain
+    import pandas
+    import tensorflow as tf
+    import torch
+
+    class TorchMap(torch.utils.data.Dataset):
+        def __len__(self):
+            return len(Y)
+
+        def __getitem__(self, index):
+            return torch.tensor(X[index]), index
+
+    class TorchIterable(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return (TorchMap()[index] for index in range(len(Y)))
+
+    table, source = datasets.Dataset.from_dict({"x": X, "y": Y}), grain.MapDataset.source(list(rows()))
+    padded = grain.MapDataset.source([{"x": X[0], "y": -1}, *rows()])
+    return {
+        "arrays": ArrayDataset(X, Y),
+        "data frame": pandas.DataFrame({"x": list(X), "y": Y}),
+        "torch tensors": torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y)),
+        "hugging face": table,
+        "tf.data": tf.data.Dataset.from_tensor_slices((X, Y)),
+        "list": list(rows()),
+        "generator function": rows,
+        "torch map": TorchMap(),
+        "torch iterable": TorchIterable(),
+        "hugging face with a transform": table.with_transform(lambda batch: batch),
+        "hugging face stream": table.to_iterable_dataset(),
+        "grain map": source,
+        "grain filtered": padded.filter(lambda row: row["y"] >= 0),
+        "grain iterable": source.to_iter_dataset(),
+        "grain loader": grain.load(list(rows()), num_epochs=1, worker_count=0),
+    }[kind]
+
+
+FOR_TENSORFLOW = ["arrays", "data frame", "torch tensors", "hugging face", "tf.data"]
+OTHERS = [
+    *("list", "generator function", "torch map", "torch iterable"),
+    *("hugging face with a transform", "hugging face stream"),
+    *("grain map", "grain filtered", "grain iterable", "grain loader"),
+]
+
+
+def pairs(loader):
+    batches = [(batch["x"], batch["y"]) if isinstance(batch, dict) else batch for batch in loader]
+    for x, y in batches:
+        assert type(x) is type(y) is np.ndarray
+        np.testing.assert_array_equal(x, X[y])
+    return [y.tolist() for _, y in batches]
+
+
+@pytest.mark.parametrize("backend", ["jax", "pytorch", "tensorflow"])
+@pytest.mark.parametrize("kind", FOR_TENSORFLOW + OTHERS)
+def test_each_pairing_shuffles_resumes_and_shards_or_is_refused(kind, backend):
+    dataset = make(kind)
+    if backend == "tensorflow" and kind in OTHERS:
+        with pytest.raises(ConfigError, match="Use backend='jax'"):
+            DataLoader(dataset, backend, 4)
+        return
+    assert pairs(DataLoader(dataset, backend, 4, drop_last=True)) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    loader = DataLoader(dataset, backend, 4, shuffle=True)
+    first, second = pairs(loader), pairs(loader)
+    assert first != second
+    assert sorted(np.concatenate(second)) == Y.tolist()
+    resumed = DataLoader(dataset, backend, 4, shuffle=True, shard=(1, 2))
+    resumed.seek(1, 1)
+    assert pairs(resumed) == [batch[2:] for batch in second[1:]]
+
+
+@pytest.mark.parametrize(("backend", "workers"), [("pytorch", 1), ("tensorflow", 2)])
+def test_the_other_backends_workers_give_the_same_batches(backend, workers):
+    def run(*args, **options):
+        dataset = {"y": Y, "text": [f"é{y}" for y in Y]}
+        return [
+            list(batch.items()) for batch in DataLoader(dataset, *args, batch_size=4, shuffle=True, **options)
+        ]
+
+    np.testing.assert_equal(run(backend, num_workers=workers), run())
+
+
+def test_the_tensorflow_backend_raises_the_sources_own_error():
+    class Failing(list):
+        def take_batch(self, indices):
+            return np.array([1 // (2 - index) for index in indices.tolist()])
+
+    with pytest.raises(ZeroDivisionError):
+        list(DataLoader(Failing(range(4)), "tensorflow"))
+
+
+def test_the_pytorch_backend_hands_its_options_to_pytorch():
+    with pytest.raises(ValueError, match="prefetch_factor option could only be specified in multiprocessing"):
+        list(DataLoader((X, Y), "pytorch", prefetch_factor=2))
+    with pytest.raises(ConfigError, match="samples would repeat"):
+        DataLoader(make("torch iterable"), "pytorch", num_workers=2)
+
+
+@pytest.mark.parametrize("kind", ["tf.data", "grain map", "grain iterable"])
+def test_a_batched_pipeline_is_not_batched_again(kind):
+    batched = make(kind).batch(6)
+    with pytest.raises(ConfigError, match="batch_size=None"):
+        DataLoader(batched, batch_size=4)
+    assert pairs(DataLoader(batched, batch_size=None)) == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]
+
+
+def test_tf_data_has_a_length_only_if_tensorflow_knows_it():
+    dataset = make("tf.data")
+    assert len(DataLoader(dataset, batch_size=4)) == 3
+    for unknown in (dataset.repeat(), dataset.filter(lambda x, y: y > 0)):
+        assert DataLoadersFactory.from_datasets(unknown).nsteps_train is None
+
+
+def test_grains_random_maps_draw_anew_in_each_epoch_as_they_do_in_grain():
+    import grain
+
+    noise = grain.MapDataset.range(4).random_map(lambda _, generator: generator.random(), seed=0)
+    loader = DataLoader(noise, batch_size=4)
+    assert np.concatenate([*loader, *loader]).tolist() == list(noise.repeat(2))
+    assert next(iter(DataLoader(noise.repeat(), batch_size=8))).tolist() == list(noise.repeat(2))
+
+
+def test_a_shuffled_hugging_face_stream_gets_the_epoch():
+    stream = make("hugging face stream").shuffle(seed=0, buffer_size=11)
+    loader = DataLoader(stream, batch_size=11)
+    first, second = pairs(loader), pairs(loader)
+    stream.set_epoch(1)
+    assert first != second == [[row["y"] for row in stream]]
+
+
+def test_hugging_face_images_classes_and_splits():
+    import datasets
+
+    features = datasets.Features(
+        {"image": datasets.Image(), "label": datasets.ClassLabel(names=["cat", "dog"])}
+    )
+    columns = {"image": [Image.new("L", (3, 2), i) for i in range(20)], "label": [0] * 15 + [1] * 5}
+    table = datasets.Dataset.from_dict(columns, features)
+    data = DataLoadersFactory.from_datasets(table, valid_size=4)
+    valid = data.samples_valid
+    assert (valid["image"].shape, valid["label"].tolist()) == ((4, 2, 3, 1), [0, 0, 0, 1])
+    assert data.class_names == ["cat", "dog"]
+    assert list(DataLoader(table.with_format("torch", columns=["label"])).peek(1)) == ["label"]
+    with pytest.raises(DataError, match=r"dataset\['train'\]"):
+        DataLoader(datasets.DatasetDict(train=table))
+
+
+def test_ragged_hugging_face_rows_need_a_collate_fn():
+    import datasets
+
+    table = datasets.Dataset.from_dict({"ids": [[1], [2, 3]]})
+    with pytest.raises(DataError, match=r"'ids'.*collate_fn"):
+        list(DataLoader(table, batch_size=2))
+    assert list(DataLoader(table, batch_size=2, collate_fn=lambda rows: [len(r["ids"]) for r in rows])) == [
+        [1, 2]
+    ]
