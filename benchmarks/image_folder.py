@@ -131,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["speed", "growth"])
     parser.add_argument("--data", type=Path, help="class folders to time, instead of generated photos")
-    parser.add_argument("--images", type=int, default=768, help="how many photos to generate")
+    parser.add_argument("--images", type=int, default=1536, help="how many photos to generate")
     parser.add_argument("--size", type=int, default=128)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -30,12 +30,16 @@ class Augmentation:
     """
 
     training_only = True
+    draw_count = 0  # Random numbers needed for each image.
 
     def __call__(self, batch: Any, key: jax.Array) -> Any:
         return _run((self,), batch, key)
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
-        """Transform traced arrays. `key` is None in evaluation, which skips the purely random steps."""
+    def apply(self, parts: Parts, draws: Any) -> Parts:
+        """Transform traced arrays, given `draws` of shape (draw_count, N), uniform in [-1, 1).
+
+        They are None in evaluation, which skips the steps that are for training only.
+        """
         raise NotImplementedError
 
     def merged_with(self, following: "Augmentation") -> "Augmentation | None":
@@ -124,9 +128,11 @@ def _compiled(steps: tuple[Augmentation, ...], parts: Parts, key: jax.Array | No
             passes[-1] = merged
         else:
             passes.append(step)
-    keys = [None] * len(passes) if key is None else jax.random.split(key, len(passes))
-    for step, step_key in zip(passes, keys, strict=True):
-        parts = step.apply(parts, step_key)
+    # One draw for the whole chain, because each call to the generator adds 0.1 s of compilation.
+    ends = np.cumsum([step.draw_count for step in passes])
+    draws = None if key is None else jax.random.uniform(key, (ends[-1], len(parts.images)), "float32", -1, 1)
+    for step, end in zip(passes, ends, strict=True):
+        parts = step.apply(parts, None if draws is None else draws[end - step.draw_count : end])
     return parts
 
 
@@ -139,5 +145,6 @@ def cast_like(values: jax.Array, original: jax.Array) -> jax.Array:
     return (values if is_float(original) else jnp.rint(values)).astype(original.dtype)
 
 
-def symmetric(key: jax.Array, *shape: int) -> jax.Array:
-    return jax.random.uniform(key, shape, minval=-1, maxval=1)
+def whole_numbers(draws: jax.Array, highest: int | jax.Array) -> jax.Array:
+    """Draws in [-1, 1) as equally likely numbers from 0 to `highest`."""
+    return jnp.minimum(((draws + 1) / 2 * (highest + 1)).astype(jnp.int32), highest)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like, is_float
+from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like, is_float, whole_numbers
 from jflaxit.dataset.files.images import Size, height_and_width
 from jflaxit.errors import ConfigError, DataError
 
@@ -55,6 +55,7 @@ class RandomFlip(Augmentation):
     """Mirror half of the images: left to right, top to bottom, or each independently."""
 
     direction: str = "horizontal"
+    draw_count = 2
 
     def __post_init__(self) -> None:
         if self.direction not in ("horizontal", "vertical", "both"):
@@ -62,13 +63,12 @@ class RandomFlip(Augmentation):
                 f'direction must be "horizontal", "vertical" or "both", not {self.direction!r}.'
             )
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
+    def apply(self, parts: Parts, draws: Any) -> Parts:
         axes = {"horizontal": [2], "vertical": [1], "both": [1, 2]}[self.direction]
-        chosen = jax.random.bernoulli(key, shape=(len(axes), len(parts.images), 1, 1, 1))
 
         def flip(array: jax.Array, scale: int, is_mask: bool) -> jax.Array:
-            for axis, flipped in zip(axes, chosen, strict=True):
-                array = jnp.where(flipped, jnp.flip(array, axis), array)
+            for axis in axes:
+                array = jnp.where(draws[axis - 1, :, None, None, None] < 0, jnp.flip(array, axis), array)
             return array
 
         return move(parts, flip)
@@ -80,16 +80,17 @@ class RandomShift(Augmentation):
 
     pixels: int
     fill: Fill = "edge"
+    draw_count = 2
 
     def __post_init__(self) -> None:
         if not isinstance(self.pixels, Integral) or self.pixels < 0:
             raise ConfigError(f"RandomShift takes a whole number of pixels, 0 or more, not {self.pixels!r}.")
         check_fill(self.fill)
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
+    def apply(self, parts: Parts, draws: Any) -> Parts:
         if self.pixels >= min(parts.images.shape[1:3]):
             raise ConfigError(f"{self} would move images of shape {parts.images.shape[1:]} out of view.")
-        corners = jax.random.randint(key, (len(parts.images), 2), 0, 2 * self.pixels + 1)
+        corners = whole_numbers(draws.T, 2 * self.pixels)
 
         def shift(array: jax.Array, scale: int, is_mask: bool) -> jax.Array:
             margins = [(0, 0), *[(self.pixels * scale,) * 2] * 2, (0, 0)]
@@ -114,7 +115,7 @@ class _Sized(Augmentation):
 class Resize(_Sized):
     """Resize to a side or to (height, width), bilinearly and with antialiasing."""
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
+    def apply(self, parts: Parts, draws: Any) -> Parts:
         height, width = height_and_width(self.size)
 
         def resize(array: jax.Array, scale: int, is_mask: bool) -> jax.Array:
@@ -129,21 +130,20 @@ class Resize(_Sized):
 class RandomCrop(_Sized):
     """Cut a window of `size` at a random place. Evaluation takes the centre."""
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
+    draw_count = 2
+
+    def apply(self, parts: Parts, draws: Any) -> Parts:
         height, width = height_and_width(self.size)
         count, full_height, full_width, _ = parts.images.shape
         if height > full_height or width > full_width:
             raise ConfigError(f"{self} is larger than the images, which are {full_height}x{full_width}.")
         room = jnp.array([full_height - height, full_width - width])
-        if key is None:
-            corners = jnp.broadcast_to(room // 2, (count, 2))
-        else:
-            corners = jax.random.randint(key, (count, 2), 0, room + 1)
+        corners = jnp.broadcast_to(room // 2, (count, 2)) if draws is None else whole_numbers(draws.T, room)
         return move(parts, lambda x, scale, _: _windows(x, corners * scale, height * scale, width * scale))
 
 
 class CenterCrop(RandomCrop):
     """Cut a window of `size` from the centre."""
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
+    def apply(self, parts: Parts, draws: Any) -> Parts:
         return super().apply(parts, None)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like, is_float, symmetric
+from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like, is_float, whole_numbers
 from jflaxit.errors import ConfigError, DataError
 
 # NTSC's luma and two chroma axes. Saturation scales the chroma plane and hue turns it.
@@ -24,7 +24,7 @@ class Rescale(Augmentation):
     offset: float = 0.0
     training_only = False
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
+    def apply(self, parts: Parts, draws: Any) -> Parts:
         return parts._replace(images=parts.images.astype(jnp.float32) * self.scale + self.offset)
 
 
@@ -41,7 +41,7 @@ class Normalize(Augmentation):
             raise ConfigError(f"Normalize's std must be above 0, but is {self.std}.")
         self._store(mean=tuple(np.ravel(self.mean).tolist()), std=tuple(np.ravel(self.std).tolist()))
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
+    def apply(self, parts: Parts, draws: Any) -> Parts:
         mean, std = np.asarray(self.mean, np.float32), np.asarray(self.std, np.float32)
         channels = parts.images.shape[3]
         if not {len(mean), len(std)} <= {1, channels}:
@@ -61,6 +61,7 @@ class ColorJitter(Augmentation):
     saturation: float = 0.0
     hue: float = 0.0
     value_range: tuple[float, float] | None = None
+    draw_count = 4
 
     def __post_init__(self) -> None:
         for name in ("brightness", "contrast", "saturation"):
@@ -68,12 +69,12 @@ class ColorJitter(Augmentation):
         self._check_range("hue", 0, 0.5)
         self._store(value_range=self.value_range and tuple(self.value_range))
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
-        count, _, _, channels = parts.images.shape
+    def apply(self, parts: Parts, draws: Any) -> Parts:
+        channels = parts.images.shape[3]
         if channels not in (1, 3):
             raise DataError(f"ColorJitter needs grey or RGB images, but these have {channels} channels.")
         black, white = self.value_range or ((-1, 1) if is_float(parts.images) else (0, 255))
-        draws = symmetric(key, 4, count, 1, 1, 1)
+        draws = draws[..., None, None, None]
         pixels = original = parts.images.astype(jnp.float32)
         if channels == 3 and (self.saturation or self.hue):
             pixels = _recolour(pixels, 1 + self.saturation * draws[0], 2 * math.pi * self.hue * draws[1])
@@ -106,6 +107,7 @@ class MixUp(Augmentation):
 
     num_class: int | None = None
     alpha: float = 0.2
+    draw_count = 2
     training_only = False
 
     def __post_init__(self) -> None:
@@ -123,17 +125,18 @@ class MixUp(Augmentation):
                 raise DataError(f"{self} got the label {wrong[0]}. Ids go from 0 to {self.num_class - 1}.")
         return True
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
+    def apply(self, parts: Parts, draws: Any) -> Parts:
         if not all(is_float(array) for array in parts.maps):
             raise DataError("MixUp cannot blend a mask of class ids. One-hot encode it as floats first.")
         parts = parts._replace(labels=[self._soft(labels) for labels in parts.labels])
-        if key is None:
+        if draws is None:
             return parts
-        count = len(parts.images)
-        weight_key, partner_key = jax.random.split(key)
-        weight = jax.random.beta(weight_key, self.alpha, self.alpha, (count,))
-        weight = jnp.maximum(weight, 1 - weight)  # So that the likeliest class is the sample's own.
-        distance = jax.random.randint(partner_key, (), 1, max(count, 2))
+        from scipy.special import betaincinv
+
+        # The distribution's upper half, so that the likeliest class is the sample's own.
+        quantiles = betaincinv(self.alpha, self.alpha, np.linspace(0.5, 1, 1025))
+        weight = jnp.interp(draws[0], np.linspace(-1, 1, 1025), quantiles)
+        distance = 1 + whole_numbers(draws[1, 0], len(parts.images) - 2)
 
         def blend(array: jax.Array) -> jax.Array:
             own = weight.reshape(-1, *[1] * (array.ndim - 1))

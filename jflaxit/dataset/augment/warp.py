@@ -8,16 +8,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like, symmetric
+from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like
 from jflaxit.dataset.augment.geometry import Fill, check_fill, move
 
 
 @dataclasses.dataclass(frozen=True)
 class _Warp(Augmentation):
     fill: Fill = dataclasses.field(default="edge", kw_only=True)
+    draw_count = 1
 
-    def matrices(self, key: jax.Array, count: int) -> jax.Array:
-        """(count, 2, 2): from an output pixel's (row, column), counted from the centre, to its source."""
+    def matrices(self, draws: jax.Array) -> jax.Array:
+        """(N, 2, 2): from an output pixel's (row, column), counted from the centre, to its source."""
         raise NotImplementedError
 
     def merged_with(self, following: Augmentation) -> Augmentation | None:
@@ -25,8 +26,8 @@ class _Warp(Augmentation):
             return _Both(self, following, fill=self.fill)
         return None
 
-    def apply(self, parts: Parts, key: Any) -> Parts:
-        matrices = self.matrices(key, len(parts.images))
+    def apply(self, parts: Parts, draws: Any) -> Parts:
+        matrices = self.matrices(draws)
 
         def warp(array: jax.Array, scale: int, is_mask: bool) -> jax.Array:
             return jax.vmap(functools.partial(_resample, fill=self.fill, is_mask=is_mask))(array, matrices)
@@ -39,10 +40,13 @@ class _Both(_Warp):
     first: _Warp
     second: _Warp
 
-    def matrices(self, key: jax.Array, count: int) -> jax.Array:
-        keys = jax.random.split(key)
-        first, second = self.first.matrices(keys[0], count), self.second.matrices(keys[1], count)
-        return jnp.matmul(first, second, precision="highest")
+    def __post_init__(self) -> None:
+        self._store(draw_count=self.first.draw_count + 1)
+
+    def matrices(self, draws: jax.Array) -> jax.Array:
+        return jnp.matmul(
+            self.first.matrices(draws[:-1]), self.second.matrices(draws[-1:]), precision="highest"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +59,10 @@ class RandomRotation(_Warp):
         self._check_range("degrees", 0, 360)
         check_fill(self.fill)
 
-    def matrices(self, key: jax.Array, count: int) -> jax.Array:
-        angle = jnp.radians(self.degrees * symmetric(key, count))
+    def matrices(self, draws: jax.Array) -> jax.Array:
+        angle = jnp.radians(self.degrees * draws[0])
         cos, sin = jnp.cos(angle), jnp.sin(angle)
-        return jnp.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2)
+        return jnp.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +75,8 @@ class RandomZoom(_Warp):
         self._check_range("amount", 0, 0.9)
         check_fill(self.fill)
 
-    def matrices(self, key: jax.Array, count: int) -> jax.Array:
-        return jnp.eye(2) / (1 + self.amount * symmetric(key, count, 1, 1))
+    def matrices(self, draws: jax.Array) -> jax.Array:
+        return jnp.eye(2) / (1 + self.amount * draws[0, :, None, None])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +89,8 @@ class RandomShear(_Warp):
         self._check_range("degrees", 0, 80)
         check_fill(self.fill)
 
-    def matrices(self, key: jax.Array, count: int) -> jax.Array:
-        slope = jnp.tan(jnp.radians(self.degrees * symmetric(key, count, 1, 1)))
+    def matrices(self, draws: jax.Array) -> jax.Array:
+        slope = jnp.tan(jnp.radians(self.degrees * draws[0, :, None, None]))
         return jnp.eye(2) + slope * jnp.eye(2, k=-1)
 
 

@@ -32,7 +32,7 @@ class FileDataset(DataLoadersFactory):
 
     @property
     def configure(self) -> dict[str, Any]:
-        return {**super().configure, "valid_size": self.valid_size, "num_class": self.num_class}
+        return {**super().configure, "num_class": self.num_class}
 
     def _hold_out(self, count: int, labels: np.ndarray | None, has_valid: bool) -> dict[str, np.ndarray]:
         """The rows of the main source that each split gets. A validation set of its own leaves all."""

@@ -136,10 +136,11 @@ class ImageDataset(FileDataset):
         """Compile the augmentations as one chain, and give its crops and scaling to the other splits too."""
         super().build_loaders()
         chain = augment.Compose(self.augment)
-        self.loader_train.batch_transform = chain if chain.steps else None
+        if chain.steps:
+            self.loader_train.batch_transform = chain
         for loader in (self.loader_valid, self.loader_test):
-            if loader is not None:
-                loader.batch_transform = chain.evaluate if chain.fixed_steps else None
+            if loader is not None and chain.fixed_steps:
+                loader.batch_transform = chain.evaluate
 
     def _samples(self, split: str) -> Any:
         samples = super()._samples(split)
