@@ -1,0 +1,203 @@
+"""Keeps a Flax module and the flat list of cells that a step works on in agreement.
+
+The user's module is never run. Each call runs a fresh copy built from the cells, so that layers which
+overwrite their own kernel (SpectralNorm, WeightNorm) do no harm and a call can sit inside `jax.grad`.
+"""
+
+import operator
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jflaxit.errors import HookError
+from jflaxit.scope import Cell
+
+Path = tuple[Any, ...]
+_PLAIN = (bool, int, float, str, type(None))
+
+
+def dotted(path: Path) -> str:
+    return ".".join(dotted(part) if isinstance(part, tuple) else str(part) for part in path)
+
+
+def _value_of(leaf: Any) -> Any:
+    return leaf.get_raw_value() if isinstance(leaf, nnx.Variable) else leaf
+
+
+class WeightCell(Cell):
+    """The cell of one Flax variable, or of a bare array that a module holds."""
+
+    __slots__ = ("leaf", "synced")
+
+    def __init__(self, leaf: Any) -> None:
+        super().__init__(_value_of(leaf))
+        self.leaf = leaf
+        self.synced = self.value
+
+    @property
+    def is_parameter(self) -> bool:
+        return isinstance(self.leaf, nnx.Param)
+
+
+# Models that share a layer must share its cells, or each would train a copy of its own.
+_cells_by_variable: weakref.WeakValueDictionary[int, WeightCell] = weakref.WeakValueDictionary()
+
+
+def belongs_to_a_model(variable: nnx.Variable) -> bool:
+    return id(variable) in _cells_by_variable
+
+
+def _cell_of(leaf: Any) -> WeightCell:
+    cell = WeightCell(leaf)
+    return _cells_by_variable.setdefault(id(leaf), cell) if isinstance(leaf, nnx.Variable) else cell
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Everything about a module but its values. Equal layouts of one module are the same object."""
+
+    graphdef: Any
+    paths: list[Path]
+    leaves: list[Any]
+    #: Paths of the layers inside SpectralNorm and WeightNorm.
+    normalized: list[Path]
+    #: The layers' classes and the objects they hold: whatever else a forward pass may read.
+    statics: list[Any]
+
+    @property
+    def is_random(self) -> bool:
+        return any(isinstance(leaf, nnx.RngKey) for leaf in self.leaves)
+
+
+class Copy:
+    """A throw-away module with the given values. With a key, its random streams start from that key."""
+
+    def __init__(self, layout: Layout, values: Sequence[Any], key: jax.Array | None) -> None:
+        self._layout = layout
+        self._keyed = key is not None
+        self._values = list(values)
+        leaves = []
+        for index, leaf in enumerate(layout.leaves):
+            if key is not None and isinstance(leaf, nnx.RngKey):
+                stream, shape = jax.random.fold_in(key, index), values[index].shape
+                self._values[index] = jax.random.split(stream, shape) if shape else stream
+            elif key is not None and isinstance(leaf, nnx.RngCount):
+                self._values[index] = jnp.zeros_like(values[index])
+            value = self._values[index]
+            leaves.append(leaf.replace(value) if isinstance(leaf, nnx.Variable) else value)
+        state = nnx.from_flat_state(zip(layout.paths, leaves, strict=True))
+        self.module = nnx.merge(layout.graphdef, state, copy=True)
+
+    def changes(self, *, parameters: bool) -> dict[int, Any]:
+        """The values, by position, that have changed on the copy since this was last asked."""
+        current = dict(nnx.to_flat_state(nnx.state(self.module)))
+        changed = {}
+        for index, path in enumerate(self._layout.paths):
+            leaf = current.get(path)
+            if leaf is None or _value_of(leaf) is self._values[index]:
+                continue
+            self._values[index] = _value_of(leaf)
+            if isinstance(leaf, nnx.RngState) and self._keyed:
+                continue
+            normalized = any(path[: len(layer)] == layer for layer in self._layout.normalized)
+            if not isinstance(leaf, nnx.Param) or (parameters and not normalized):
+                changed[index] = self._values[index]
+        return changed
+
+    def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        before = plain_attributes(self.module)
+        output = getattr(self.module, method)(*args, **kwargs)
+        for layer, name, value in before:
+            if value is not None and getattr(layer, name, value) is not value:
+                raise HookError(
+                    f"{type(layer).__name__} changes its attribute {name!r} in the forward pass, and that "
+                    f"change would be lost. Hold the value in a variable: self.{name} = nnx.Variable(...)."
+                )
+        return output
+
+
+def plain_attributes(module: nnx.Module) -> list[tuple[nnx.Module, str, Any]]:
+    """The flags, numbers and strings of every layer."""
+    return [
+        (layer, name, value)
+        for _, layer in nnx.iter_modules(module)
+        for name, value in vars(layer).items()
+        if isinstance(value, _PLAIN)
+    ]
+
+
+class Binding:
+    """The cells of one module. `pull` takes in the user's edits; `push` shows a step's results."""
+
+    def __init__(self, module: nnx.Module) -> None:
+        self.module = module
+        self._layouts: list[Layout] = []
+        self._split()
+
+    def _split(self) -> None:
+        graphdef, state = nnx.split(self.module)
+        flat = list(nnx.to_flat_state(state))
+        paths, leaves = [path for path, _ in flat], [leaf for _, leaf in flat]
+        self.cells = {dotted(path): _cell_of(leaf) for path, leaf in flat}
+        nodes = list(nnx.iter_graph(self.module))
+        holders = [
+            vars(node) if isinstance(node, nnx.Pytree) else node
+            for _, node in nodes
+            if isinstance(node, nnx.Pytree | dict | list)
+        ]
+        # Comparing these by identity finds any edit to the structure far faster than a new split.
+        self._contents = [(holder, tuple(_members(holder))) for holder in holders]
+        known = [layout for layout in self._layouts if (layout.graphdef, layout.paths) == (graphdef, paths)]
+        self.layout = known[0] if known else _layout(graphdef, paths, leaves, nodes)
+        if not known:
+            self._layouts = [*self._layouts[-7:], self.layout]
+
+    def pull(self) -> None:
+        for holder, members in self._contents:
+            if len(holder) != len(members) or not all(map(operator.is_, _members(holder), members)):
+                self._split()
+                break
+        for cell in self.cells.values():
+            if (value := _value_of(cell.leaf)) is not cell.synced:
+                cell.value = cell.synced = value
+
+    def push(self) -> None:
+        for path, cell in zip(self.layout.paths, self.cells.values(), strict=True):
+            if cell.value is cell.synced:
+                continue
+            cell.synced = cell.share()
+            if isinstance(cell.leaf, nnx.Variable):
+                cell.leaf.set_raw_value(cell.synced)
+            else:
+                cell.leaf = cell.synced
+                nnx.update(self.module, nnx.from_flat_state([(path, cell.synced)]))
+
+    def synced_module(self) -> nnx.Module:
+        self.pull()
+        self.push()
+        return self.module
+
+    def commit(self, changes: dict[int, Any]) -> None:
+        cells = list(self.cells.values())
+        for index, value in changes.items():
+            cells[index].value = value
+
+
+def _members(holder: dict | list) -> Iterable[Any]:
+    return holder.values() if isinstance(holder, dict) else holder
+
+
+def _layout(graphdef: Any, paths: list[Path], leaves: list[Any], nodes: list[tuple[Path, Any]]) -> Layout:
+    normalized = [path for path, node in nodes if isinstance(node, nnx.SpectralNorm | nnx.WeightNorm)]
+    statics: dict[int, Any] = {}
+    for _, node in nodes:
+        if isinstance(node, nnx.Module) and not type(node).__module__.startswith("flax."):
+            for held in (type(node), *(v for k, v in vars(node).items() if not k.startswith("_pytree"))):
+                if not isinstance(held, (*_PLAIN, nnx.Pytree)) and not nnx.has_data(held):
+                    statics[id(held)] = held
+    return Layout(graphdef, paths, leaves, normalized, list(statics.values()))

@@ -1,0 +1,83 @@
+"""A Linen module behind the NNX interface, with working `train()` and `eval()`."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from flax import linen, nnx
+
+# The arguments by which Linen modules are told their mode, and the value each has in training.
+_MODE_ARGUMENTS = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+
+
+class _Layer(nnx.Module):
+    """One level of Linen's nested variables, so that names read `Dense_0.kernel`."""
+
+
+class LinenModule(nnx.Module):
+    def __init__(self, module: linen.Module, example_input: Any, seed: int) -> None:
+        self.linen = nnx.static(module)
+        self.deterministic = False
+        self.rngs = nnx.Rngs(seed)
+        args = example_input if isinstance(example_input, tuple) else (example_input,)
+        variables = module.init(jax.random.key(seed), *args, **self._mode("__call__", args))
+        located = []
+        for collection, tree in variables.items():
+            if collection != "intermediates":
+                located += _attach(self, collection, (), linen.unbox(tree))
+        self.located = nnx.static(tuple(located))
+
+    def _mode(self, method: str, args: tuple) -> dict[str, bool]:
+        unfilled = list(inspect.signature(getattr(type(self.linen), method)).parameters)[1 + len(args) :]
+        return {k: v != self.deterministic for k, v in _MODE_ARGUMENTS.items() if k in unfilled}
+
+    def __call__(self, *args: Any, method: str = "__call__", **kwargs: Any) -> Any:
+        variables: dict[str, Any] = {}
+        for collection, path in self.located:
+            level = variables.setdefault(collection, {})
+            for name in path[:-1]:
+                level = level.setdefault(name, {})
+            level[path[-1]] = self._variable(path).get_value()
+        mutable = [collection for collection in variables if collection != "params"]
+        # Linen takes any stream that it is not given, such as "dropout", from "params".
+        output, updated = self.linen.apply(
+            variables,
+            *args,
+            method=method,
+            rngs={"params": self.rngs(), "dropout": self.rngs()},
+            mutable=mutable,
+            **{**self._mode(method, args), **kwargs},
+        )
+        for collection, path in self.located:
+            if collection in mutable and not self.deterministic:
+                value = updated[collection]
+                for name in path:
+                    value = value[name]
+                self._variable(path).set_value(value)
+        return output
+
+    def _variable(self, path: tuple[str, ...]) -> nnx.Variable:
+        node: Any = self
+        for name in path:
+            node = getattr(node, name)
+        return node
+
+
+def _attach(layer: nnx.Module, collection: str, path: tuple, tree: Mapping) -> list[tuple[str, tuple]]:
+    located = []
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            if name not in vars(layer):
+                setattr(layer, name, _Layer())
+            located += _attach(getattr(layer, name), collection, (*path, name), value)
+        else:
+            setattr(layer, name, nnx.Param(value) if collection == "params" else nnx.BatchStat(value))
+            located.append((collection, (*path, name)))
+    return located
