@@ -1,0 +1,85 @@
+"""A batch, or any arguments, as arrays for a compiled step plus the rest, which the step is compiled for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jflaxit.engine.survey import Same
+from jflaxit.errors import DataError
+
+_ARRAY = object()
+
+
+class NotAnArray:
+    """Stands in a step for a part of a batch, such as file names, that cannot go to a device."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"This part of the batch is not numeric, so a step cannot use it (.{name}).")
+
+
+_NOT_AN_ARRAY = NotAnArray()
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    if dtype == array.dtype:
+        return array
+    narrow = array.astype(dtype)
+    if dtype.kind in "iu" and (narrow != array).any():
+        raise DataError(
+            f"A batch holds the integer {array[narrow != array][0]}, which does not fit in {dtype}. "
+            "Map such values to smaller ids, or set JAX_ENABLE_X64=1."
+        )
+    return narrow
+
+
+class Batch:
+    def __init__(self, tree: Any, *, is_data: bool = True) -> None:
+        """In data, Python numbers become arrays and text is left out; in arguments, both are constants."""
+        leaves, self._structure = jax.tree.flatten(tree)
+        self.arrays: list[Any] = []
+        self._constants: list[Any] = []
+        for leaf in leaves:
+            if isinstance(leaf, np.generic) or (is_data and not isinstance(leaf, jax.Array)):
+                leaf = np.asarray(leaf)
+            if isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OSUMm":
+                self.arrays.append(_narrowed(leaf))
+            elif isinstance(leaf, jax.Array):
+                self.arrays.append(leaf)
+            else:
+                self._constants.append(_NOT_AN_ARRAY if is_data else leaf)
+                continue
+            self._constants.append(_ARRAY)
+        self.signature = (
+            self._structure,
+            [(array.shape, array.dtype) for array in self.arrays],
+            None if is_data else [_token(constant) for constant in self._constants],
+        )
+
+    @property
+    def samples(self) -> int:
+        return next((len(array) for array in self.arrays if array.ndim), 1)
+
+    def detach(self) -> "Batch":
+        """Copy NumPy arrays: a device may read them in place, after their owner has refilled them."""
+        self.arrays = [array.copy() if isinstance(array, np.ndarray) else array for array in self.arrays]
+        return self
+
+    def rebuild(self, arrays: Sequence[Any]) -> Any:
+        given = iter(arrays)
+        return self._structure.unflatten(next(given) if c is _ARRAY else c for c in self._constants)
+
+
+def _token(constant: Any) -> Any:
+    return (type(constant), constant) if isinstance(constant, int | float | str) else Same(constant)
+
+
+def stack(batches: Sequence[Batch], capacity: int) -> list[np.ndarray]:
+    """Like batches along a new first axis of a fixed length, of which the rest is left unfilled."""
+    stacked = [np.empty((capacity, *array.shape), array.dtype) for array in batches[0].arrays]
+    for row, batch in enumerate(batches):
+        for target, array in zip(stacked, batch.arrays, strict=True):
+            target[row] = array
+    return stacked

@@ -1,0 +1,112 @@
+"""Finds the compiled program for a function in the trainer's present state, or makes it, and runs it."""
+
+from collections import deque
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jflaxit.devices import Placement
+from jflaxit.engine.batches import Batch
+from jflaxit.engine.program import Program, place, place_cells
+from jflaxit.engine.records import Emitted
+from jflaxit.engine.step import Clock
+from jflaxit.engine.survey import History, Survey
+from jflaxit.engine.trace import Job, Task, trace
+from jflaxit.engine.watch import Watched
+from jflaxit.errors import HookError
+from jflaxit.model import Model
+
+# Per function. Enough for batches padded to every length up to a few hundred.
+_MAX_PROGRAMS = 512
+_MAX_RETRACES_IN_A_ROW = 12
+
+
+class Compiler:
+    def __init__(self, host: Watched, placement: Placement) -> None:
+        self.host, self.placement = host, placement
+        self.history = History()
+        self._jobs: dict[Hashable, tuple[Job, deque[tuple[Any, Program]]]] = {}
+
+    def move_to(self, devices: list[Any]) -> None:
+        if devices != self.placement.devices:
+            self.placement, self._jobs = Placement(devices), {}
+
+    def job(self, key: Hashable, training: bool) -> tuple[Job, deque[tuple[Any, Program]]]:
+        if (key, training) not in self._jobs:
+            self._jobs[key, training] = Job(self.host, self.history, training), deque(maxlen=_MAX_PROGRAMS)
+        return self._jobs[key, training]
+
+
+class Runner:
+    """Runs one function on one batch after another, while no other code changes the trainer.
+
+    Python state is surveyed once, at the start. Until `settle`, results stay with the engine.
+    """
+
+    def __init__(self, compiler: Compiler, task: Task, training: bool, may_loop: bool = False) -> None:
+        self._compiler, self._task, self._may_loop = compiler, task, may_loop
+        self._job, self._programs = compiler.job((task.key, may_loop), training)
+        self._survey: Survey | None = None
+        self._arguments: list[Any] = []
+        self._fitting: list[tuple[Any, Program]] = []
+        self._unsettled: list[tuple[Program, list[Any]]] = []
+
+    def _look(self) -> Survey:
+        self.settle()
+        survey = self._survey = self._job.survey(self._task.roots)
+        place_cells(survey.cells, self._compiler.placement)
+        self._arguments = [place(leaf.value, self._compiler.placement) for leaf in survey.arguments]
+        self._fitting = [
+            (signature, program)
+            for (signature, description), program in reversed(self._programs)
+            if program.fits(survey.tokens)
+            and description == self._task.describe(survey.leaves[: program.trace.leaves])
+        ]
+        return survey
+
+    def program_for(self, batch: Batch, number: int) -> Program:
+        if self._survey is None:
+            self._look()
+        for signature, program in self._fitting:
+            if signature == batch.signature and program.is_for_step(number):
+                self._job.retraces = 0
+                return program
+        self.settle()
+        traced = trace(self._job, self._task, batch, number)
+        alike = [program for (signature, _), program in self._programs if signature == batch.signature]
+        self._check_retraces(traced.assignments, bool(alike))
+        program = Program(traced, self._compiler.placement, self._may_loop, alike[-8:])
+        description = self._task.describe(self._job.survey(self._task.roots).leaves)
+        self._programs.append(((batch.signature, description), program))
+        self._look()
+        return program
+
+    def _check_retraces(self, assignments: list, is_retrace: bool) -> None:
+        carried = [assignment.path for assignment in assignments if assignment.is_read]
+        self._job.retraces = self._job.retraces + 1 if carried and is_retrace else 0
+        if self._job.retraces > _MAX_RETRACES_IN_A_ROW:
+            raise HookError(
+                f"Every step has to be traced anew, because it changes {', '.join(carried)} in size or in a "
+                "way that Python code branches on. Keep a fixed shape and use jnp.where, or pass jit=False."
+            )
+
+    def run(self, program: Program, clock: Clock, batches: Sequence[Batch]) -> tuple[Emitted, Any]:
+        assigned, emitted, result = program.run(self._arguments, clock, batches)
+        self._unsettled = [*(each for each in self._unsettled if each[0] is not program), (program, assigned)]
+        if program.is_stateful:
+            self.settle()
+            self._survey = None
+        return emitted, result
+
+    def settle(self) -> None:
+        """Show the results so far on the trainer and in the user's modules."""
+        if self._survey is None:
+            return
+        unsettled, self._unsettled = self._unsettled, []
+        attributes = vars(self._compiler.host)
+        for program, assigned in unsettled:
+            arrays = iter(assigned)
+            for assignment in program.trace.assignments:
+                assignment.apply(attributes, self._survey, arrays)
+        for part in self._survey.parts:
+            if isinstance(part, Model):
+                part.binding.push()

@@ -1,0 +1,127 @@
+"""Gradients of a loss that was computed before anyone asked for them.
+
+A step runs its forward pass first and names the optimizer later, which `jax.grad` cannot follow. So while
+a step is traced, `request_gradient` only leaves a marker. `evaluate` then replaces each marker with the
+gradient of the part of the trace that leads from the parameters to the loss.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.extend import core
+
+from jflaxit.errors import HookError
+
+_marker = core.Primitive("gradient")
+_marker.multiple_results = True
+_marker.def_abstract_eval(
+    lambda loss, *params, hook_name: [*params, *(jax.core.ShapedArray((), jnp.bool_) for _ in params)]
+)
+
+Gradient = tuple[list[jax.Array], list[Any]]
+
+
+def request_gradient(loss: jax.Array, params: Sequence[jax.Array], hook_name: str) -> Gradient:
+    """The gradient for each parameter, and whether the loss reaches that parameter at all."""
+    outputs = _marker.bind(loss, *params, hook_name=hook_name)
+    return outputs[: len(params)], outputs[len(params) :]
+
+
+def differentiate(function: Callable, params: list[jax.Array], hook_name: str) -> tuple[Any, Any, Gradient]:
+    """`function(params)` gives `(loss, aux)`. Returns those two and the gradient, as above."""
+    reached = [False] * len(params)
+
+    @jax.custom_vjp
+    def note_reached(values: list[jax.Array]) -> list[jax.Array]:
+        return values
+
+    def backward(_: None, grads: list[Any]) -> tuple[list[Any]]:
+        reached[:] = [not isinstance(grad, SymbolicZero) for grad in grads]
+        return ([grad if is_reached else None for grad, is_reached in zip(grads, reached, strict=True)],)
+
+    note_reached.defvjp(lambda values: ([each.value for each in values], None), backward, symbolic_zeros=True)
+    (loss, aux), grads = jax.value_and_grad(lambda p: function(note_reached(p)), has_aux=True)(params)
+    if not any(reached):
+        raise HookError(
+            f"The loss of {hook_name} does not depend on any parameter of its optimizer, so nothing would "
+            "be learnt. Check that the optimizer was made from this network's parameters, and that the loss "
+            "is computed from an output of this step (not through argmax, NumPy or stop_gradient)."
+        )
+    return loss, aux, (grads, reached)
+
+
+def _inputs(equation: core.JaxprEqn) -> list[core.Var]:
+    return [atom for atom in equation.invars if not isinstance(atom, core.Literal)]
+
+
+def _run(jaxpr: core.Jaxpr, equations: list[core.JaxprEqn], values: dict) -> dict:
+    """The values that some of the equations of `jaxpr` compute from the known `values`."""
+    outputs = {v: None for eqn in equations for v in eqn.outvars if not isinstance(v, core.DropVar)}
+    inputs = list({v: None for eqn in equations for v in _inputs(eqn) if v not in outputs})
+    effects = {effect for equation in equations for effect in equation.effects}
+    part = jaxpr.replace(constvars=[], invars=inputs, outvars=list(outputs), eqns=equations, effects=effects)
+    return dict(zip(outputs, jax.core.eval_jaxpr(part, [], *(values[v] for v in inputs)), strict=True))
+
+
+def _downstream(equations: list[core.JaxprEqn], sources: Sequence[core.Var]) -> list[core.JaxprEqn]:
+    reached, found = set(sources), []
+    for equation in equations:
+        if not reached.isdisjoint(_inputs(equation)):
+            found.append(equation)
+            reached.update(equation.outvars)
+    return found
+
+
+def _upstream(equations: list[core.JaxprEqn], target: Any) -> list[core.JaxprEqn]:
+    needed, found = set() if isinstance(target, core.Literal) else {target}, []
+    for equation in reversed(equations):
+        if not needed.isdisjoint(equation.outvars):
+            found.append(equation)
+            needed.update(_inputs(equation))
+    return found[::-1]
+
+
+def evaluate(closed: core.ClosedJaxpr) -> list[Any]:
+    """Evaluate a trace that has no inputs, computing the gradients that it requests."""
+    jaxpr = closed.jaxpr
+    values = dict(zip(jaxpr.constvars, closed.consts, strict=True))
+    # Markers stay out of `earlier`, so a gradient never flows through an earlier optimizer's update.
+    earlier: list[core.JaxprEqn] = []
+    waiting: list[core.JaxprEqn] = []
+    for equation in jaxpr.eqns:
+        if equation.primitive is not _marker:
+            earlier.append(equation)
+            waiting.append(equation)
+            continue
+        loss, *params = equation.invars
+        dependent = _downstream(earlier, params)
+        path = _upstream(dependent, loss)
+        # What hangs on the parameters waits for the differentiated pass, so that it is computed only once.
+        later, on_path = set(map(id, dependent)), set(map(id, path))
+        values |= _run(jaxpr, [each for each in waiting if id(each) not in later], values)
+        waiting = [each for each in waiting if id(each) in later and id(each) not in on_path]
+        computed, gradient = _along(jaxpr, path, values, loss, params, equation.params["hook_name"])
+        values |= computed
+        values |= zip(equation.outvars, [*gradient[0], *map(jnp.asarray, gradient[1])], strict=True)
+    values |= _run(jaxpr, waiting, values)
+    return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in jaxpr.outvars]
+
+
+def _along(
+    jaxpr: core.Jaxpr, path: list[core.JaxprEqn], values: dict, loss: Any, params: list, hook_name: str
+) -> tuple[dict, Gradient]:
+    names: list[core.Var] = []
+
+    def loss_of(weights: list[jax.Array]) -> tuple[jax.Array, list[Any]]:
+        known = values | dict(zip(params, weights, strict=True))
+        computed = _run(jaxpr, path, known)
+        names.extend(computed)
+        return loss.val if isinstance(loss, core.Literal) else (known | computed)[loss], list(
+            computed.values()
+        )
+
+    _, computed, gradient = differentiate(loss_of, [values[param] for param in params], hook_name)
+    return dict(zip(names, computed, strict=True)), gradient

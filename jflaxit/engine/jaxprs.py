@@ -1,0 +1,65 @@
+"""Questions about a trace: whether it equals another, and what it costs."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from jflaxit.engine.survey import content_of
+
+# One element read and written takes about as long as this many operations in a matrix product.
+_COST_PER_ELEMENT = 10
+
+
+def _inner(equation: core.JaxprEqn) -> Iterator[Any]:
+    for param in equation.params.values():
+        for each in param if isinstance(param, tuple) else [param]:
+            if isinstance(each, core.Jaxpr | core.ClosedJaxpr):
+                yield each
+
+
+def _equations(jaxpr: Any) -> list[core.JaxprEqn]:
+    return getattr(jaxpr, "jaxpr", jaxpr).eqns
+
+
+def fingerprint(jaxpr: Any) -> list[Any]:
+    """The operations and the constants, which is where a value drawn while tracing would show."""
+    consts = getattr(jaxpr, "consts", None) or ()
+    marks: list[Any] = [content_of(const) for const in consts if not isinstance(const, jax.core.Tracer)]
+    for equation in _equations(jaxpr):
+        marks.append(equation.primitive.name)
+        marks += [content_of(atom.val) for atom in equation.invars if isinstance(atom, core.Literal)]
+        marks += [fingerprint(inner) for inner in _inner(equation)]
+    outputs = getattr(jaxpr, "jaxpr", jaxpr).outvars
+    return marks + [content_of(atom.val) for atom in outputs if isinstance(atom, core.Literal)]
+
+
+def same_computation(first: core.ClosedJaxpr, second: core.ClosedJaxpr) -> bool:
+    if len(_equations(first)) != len(_equations(second)) or first.in_avals != second.in_avals:
+        return False
+    if fingerprint(first) != fingerprint(second):
+        return False
+    text = str(first)
+    # The text shows a callback's name but not what it does.
+    return "callback" not in text and text == str(second)
+
+
+def loop_cost(jaxpr: Any) -> float:
+    """Rough operations for one pass inside a compiled loop on a CPU."""
+    cost = 0.0
+    for equation in _equations(jaxpr):
+        name = equation.primitive.name
+        if name == "conv_general_dilated":
+            # XLA runs a convolution's gradient 10 to 40 times slower inside a loop.
+            return math.inf
+        if inner := list(_inner(equation)):
+            cost += equation.params.get("length", 1) * sum(map(loop_cost, inner))
+            continue
+        size = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
+        cost += size * _COST_PER_ELEMENT
+        if name == "dot_general":
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            cost += 2 * size * math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+    return cost

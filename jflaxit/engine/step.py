@@ -1,0 +1,119 @@
+"""The inside of one step: model calls, random keys, optimizer iterations and records."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+
+from jflaxit.engine.gradient import Gradient, request_gradient
+from jflaxit.engine.records import Tag, call_loss_hook, name_of
+from jflaxit.errors import HookError
+from jflaxit.model import Model
+from jflaxit.model.binding import Copy
+from jflaxit.optimizer import Optimizer
+
+
+class Clock(NamedTuple):
+    """All that randomness derives from, so that batching of steps, validation and resume cannot change it."""
+
+    #: The seed and the phase.
+    stream: Any
+    #: The training step or, in validation, the number of the batch.
+    tick: Any
+    #: How many keys this tick has given out.
+    drawn: Any
+
+
+@jax.jit
+def key_at(clock: Clock) -> jax.Array:
+    words = jnp.stack([clock.stream, clock.tick]).astype(jnp.uint32)
+    return jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), clock.drawn)
+
+
+class Step:
+    """The scope of hooks while they are traced, whether for compilation or for a gradient."""
+
+    traced = True
+
+    def __init__(
+        self, clock: Clock, training: bool, number: int, on_part: Callable[[Model | Optimizer], None]
+    ) -> None:
+        self.training = training
+        self.modes: dict[Model, bool] = {}
+        self.records: list[tuple[Tag, dict[str, Any]]] = []
+        self.draws = 0
+        #: For each `every` that was asked about, whether it was due. The trace holds only where they agree.
+        self.conditions: dict[int, bool] = {}
+        self._clock, self._number, self._on_part = clock, number, on_part
+        self._loans: list[tuple[Model, Copy]] = []
+        self._level = core.get_opaque_trace_state()
+
+    def next_key(self) -> jax.Array:
+        self.draws += 1
+        return key_at(self._clock._replace(drawn=self._clock.drawn + (self.draws - 1)))
+
+    def is_due(self, every: int) -> bool:
+        return every == 1 or self.conditions.setdefault(every, self._number % every == 0)
+
+    def emit(self, tag: Tag, values: dict[str, Any]) -> None:
+        self.records.append((tag, values))
+
+    def _copy(self, model: Model) -> Copy:
+        self._on_part(model)
+        self.take_back_loans()
+        return model.copy(model.values(), self.next_key() if model.binding.layout.is_random else None)
+
+    def _may_change(self, model: Model) -> bool:
+        # State computed under a hook's own grad, vmap or scan cannot leave that transformation.
+        return self.training and not model.is_evaluating and core.get_opaque_trace_state() == self._level
+
+    def call(self, model: Model, method: str, args: tuple, kwargs: dict) -> Any:
+        copy = self._copy(model)
+        output = copy.call(method, args, kwargs)
+        if self._may_change(model):
+            model.binding.commit(jax.lax.stop_gradient(copy.changes(parameters=False)))
+        return output
+
+    def lend(self, model: Model) -> Any:
+        copy = self._copy(model)
+        if self._may_change(model):
+            self._loans.append((model, copy))
+        return copy.module
+
+    def take_back_loans(self) -> None:
+        """Keep what the hooks have changed through `net.module`, such as clipped weights."""
+        for model, copy in self._loans:
+            if self._may_change(model):
+                model.binding.commit(copy.changes(parameters=True))
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """Let state change inside the transformation that is now active, whose caller will carry it out."""
+        outer, self._level = self._level, core.get_opaque_trace_state()
+        try:
+            yield
+            self.take_back_loans()
+        finally:
+            self._level, self._loans = outer, []
+
+    def iterate(self, opt: Optimizer, hook: Callable[[], Any], tag: str) -> None:
+        if not self.training or core.get_opaque_trace_state() != self._level:
+            raise HookError(
+                "_train_iteration belongs in train_step or train_epoch, not in validation, in another loss "
+                "hook or inside a JAX transformation."
+            )
+        self._on_part(opt)
+        self.take_back_loans()
+        loss, metrics, gradient = self._differentiate(opt, hook)
+        self.emit(Tag("update", tag, opt), {"loss": loss.astype(jnp.float32), "lr": jnp.float32(opt.lr)})
+        self.emit(Tag("metrics", tag), metrics)
+        opt.update(*gradient)
+
+    def _differentiate(self, opt: Optimizer, hook: Callable[[], Any]) -> tuple[jax.Array, dict, Gradient]:
+        params = [member.cell.value for member in opt.params.members]
+        loss, metrics = call_loss_hook(hook)
+        self.take_back_loans()
+        return loss, metrics, request_gradient(loss, params, name_of(hook))

@@ -1,0 +1,383 @@
+"""Finds every Python value that a hook can see, so that a compiled step is never used on stale ones.
+
+A survey starts from the trainer's attributes that the hooks read, and follows containers, objects, closures
+and globals. Two surveys with equal tokens allow the same compiled step.
+"""
+
+import enum
+import functools
+import inspect
+import random
+import sys
+import sysconfig
+import types
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from jflaxit.engine.holders import Holder, holder_of_attributes, holder_of_cell, holder_of_items
+from jflaxit.errors import HookError
+from jflaxit.model import Model, Parameters
+from jflaxit.model.binding import belongs_to_a_model
+from jflaxit.model.model import ModelPart
+from jflaxit.optimizer import Optimizer
+from jflaxit.scope import Cell
+
+MAX_VALUES = 200_000
+_LIBRARY_DEPTH = 4
+_SMALL_ARRAY_BYTES = 1 << 20
+_TEXT = (str, bytes, type(None))
+_PLAIN_TYPES = {bool, int, float, *_TEXT}
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_MISSING = object()
+
+Put = Callable[[Any], None] | None
+
+
+class Zone(enum.Enum):
+    TRAINER = "reached through the trainer's attributes; a hook's assignments are kept"
+    OUTSIDE = "globals and closures"
+    LIBRARY = "inside another library's objects, which change for their own reasons"
+
+
+@dataclass
+class Leaf:
+    """A number or array. With `put`, it can be swapped for an argument of the compiled step."""
+
+    path: str
+    value: Any
+    put: Put
+    is_argument: bool = False
+
+
+@dataclass
+class History:
+    """What the engine has learnt about values from one step to the next, by path."""
+
+    last_seen: dict[str, str] = field(default_factory=dict)
+    #: Values that have changed, and so are passed as arguments.
+    changing: set[str] = field(default_factory=lambda: {"self.step", "self.current_epoch"})
+    #: Outside values that tracing itself changes, such as a memo table.
+    volatile: set[str] = field(default_factory=set)
+
+
+class Same:
+    """Equal only for the very same object, which it keeps alive."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.value is self.value
+
+
+def content_of(value: Any) -> str:
+    if not isinstance(value, np.ndarray | jax.Array):
+        return f"{type(value).__name__} {value!r}"
+    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)  # type: ignore[arg-type]
+    return f"{value.dtype}{value.shape} {zlib.crc32(np.asarray(value).tobytes())}"
+
+
+def shapes_of(tree: Any) -> list[Any]:
+    return [(np.shape(x), getattr(x, "dtype", type(x))) for x in jax.tree.leaves(tree)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
+    nested = (_names_in(const) for const in code.co_consts if isinstance(const, types.CodeType))
+    return tuple(dict.fromkeys(sum(nested, code.co_names)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(module_name: str) -> bool:
+    package = module_name.partition(".")[0]
+    if package == "jflaxit" or package in sys.stdlib_module_names:
+        return True
+    return (getattr(sys.modules.get(module_name), "__file__", None) or "").startswith(_LIBRARY_FOLDERS)
+
+
+class Survey:
+    def __init__(self, host: Any, history: History, constant: set[str] | None) -> None:
+        """Values at the paths in `constant` never become arguments. With None, no value does."""
+        self.tokens: list[Any] = []
+        self.leaves: list[Leaf] = []
+        self.holders: list[Holder] = []
+        self.names: dict[str, None] = {}
+        self.parts: dict[Model | Optimizer, None] = {}
+        self.cells: dict[Cell, Any] = {}
+        #: State that a hook could change in place: (path, zone, how to read it, what it was).
+        self.probes: list[tuple[str, Zone, Callable[[], Any], Any]] = []
+        self._host, self._history, self._constant = host, history, constant
+        self._attributes = object.__getattribute__(host, "__dict__")
+        self._own_packages = {cls.__module__.partition(".")[0] for cls in type(host).__mro__}
+        self._own_packages -= {"jflaxit", *sys.stdlib_module_names}
+        self._seen: dict[Any, int] = {}
+        self._library_depth = 0
+
+    @property
+    def arguments(self) -> list[Leaf]:
+        return [leaf for leaf in self.leaves if leaf.is_argument]
+
+    def restore(self) -> None:
+        """Put back every value as it was when surveyed."""
+        for cell, value in self.cells.items():
+            cell.value = value
+        for holder in reversed(self.holders):
+            if holder.zone is not Zone.LIBRARY:
+                holder.reset(holder.original)
+
+    def add_attribute(self, name: str) -> None:
+        self.names[name] = None
+        inherited = [vars(cls)[name] for cls in type(self._host).__mro__ if name in vars(cls)]
+        value = self._attributes.get(name, inherited[0] if inherited else _MISSING)
+        self.visit(f"self.{name}", value, functools.partial(self._attributes.__setitem__, name), Zone.TRAINER)
+        for overridden in inherited[1:]:
+            if inspect.isfunction(overridden):
+                self.visit(f"super().{name}", overridden)
+
+    def visit(self, path: str, value: Any, put: Put = None, zone: Zone = Zone.OUTSIDE) -> None:
+        if len(self.tokens) > MAX_VALUES:
+            raise HookError(
+                f"The hooks can see more than {MAX_VALUES:,} Python values (at {path}), too many to watch "
+                "for changes. Keep large data in arrays, or in an attribute that no hook reads."
+            )
+        if path in self._history.volatile or value is self._host:
+            return
+        if isinstance(value, _TEXT):
+            self.tokens.append(value)
+        elif isinstance(value, int | float | np.generic | np.ndarray | jax.Array):
+            self._add_leaf(Leaf(path, value, None if zone is Zone.LIBRARY else put), zone)
+        elif isinstance(value, tuple):
+            self._visit_tuple(path, value, put, zone)
+        elif isinstance(value, types.MethodType):
+            self.visit(path, value.__func__, None, zone)
+            self.visit(path, value.__self__, None, zone)
+        elif self._is_new(id(value)):
+            self._visit_object(path, value, zone)
+
+    def _is_new(self, key: Any) -> bool:
+        if key in self._seen:
+            self.tokens.append(("alias", self._seen[key]))
+            return False
+        self._seen[key] = len(self._seen)
+        return True
+
+    def _add_leaf(self, leaf: Leaf, zone: Zone) -> None:
+        self.leaves.append(leaf)
+        if self._constant is None:
+            return
+        value, history = leaf.value, self._history
+        is_flag_or_text = isinstance(value, bool) or (
+            isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "OSUMm"
+        )
+        if leaf.put is not None and leaf.path not in self._constant and not is_flag_or_text:
+            is_attribute = zone is Zone.TRAINER and leaf.path.removeprefix("self.") in self.names
+            if isinstance(value, jax.Array) or (isinstance(value, np.ndarray) and is_attribute):
+                leaf.is_argument = True
+            elif leaf.path not in history.changing:
+                content = content_of(value)
+                if history.last_seen.setdefault(leaf.path, content) != content:
+                    history.changing.add(leaf.path)
+            leaf.is_argument |= leaf.path in history.changing
+        if leaf.is_argument:
+            self.tokens.append(shapes_of(value))
+        elif isinstance(value, np.ndarray):
+            self.tokens.append(self._probe(leaf.path, zone, lambda: content_of(value)))
+        else:
+            self.tokens.append(content_of(value))
+
+    def _probe(self, path: str, zone: Zone, read: Callable[[], Any]) -> Any:
+        state = read()
+        self.probes.append((path, zone, read, state))
+        return state
+
+    def _visit_tuple(self, path: str, value: tuple, put: Put, zone: Zone) -> None:
+        self.tokens.append((type(value), len(value)))
+        members = list(value)
+
+        def put_member(index: int, member: Any) -> None:
+            members[index] = member
+            if put is not None:
+                put(getattr(value, "_make", tuple)(members))
+
+        for index, member in enumerate(value):
+            self.visit(f"{path}[{index}]", member, put and functools.partial(put_member, index), zone)
+
+    def _visit_holder(self, holder: Holder, zone: Zone) -> None:
+        holder.zone = zone
+        self.holders.append(holder)
+        content = holder.original
+        self.tokens.append(tuple(content))
+        if len(content) > 64 and set(map(type, content.values())) <= _PLAIN_TYPES:
+            self.tokens.append(tuple(content.values()))
+            return
+        for key, value in content.items():
+            self.visit(holder.path_of(key), value, functools.partial(holder.put, key), zone)
+
+    def _is_library(self, module_name: str | None) -> bool:
+        name = module_name or ""
+        return _is_installed(name) and name.partition(".")[0] not in self._own_packages
+
+    def _visit_object(self, path: str, value: Any, zone: Zone) -> None:
+        if isinstance(value, Model | Optimizer):
+            self._add_part(path, value)
+        elif isinstance(value, Parameters | ModelPart):
+            self.tokens.append(Same(value))
+            for model in value.models if isinstance(value, Parameters) else [value.model]:
+                self.visit(path, model)
+        elif isinstance(value, nnx.Variable):
+            self._visit_variable(path, value, zone)
+        elif isinstance(value, dict | list):
+            self.tokens.append(type(value))
+            self._visit_holder(holder_of_items(path, value), zone)
+        elif isinstance(value, set | deque):
+            self.tokens.append(self._probe(path, zone, lambda: list(map(Same, list(value)))))
+        elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+            self._probe(f"the random generator {path}", Zone.TRAINER, lambda: _random_state(value))
+        elif isinstance(value, functools.partial):
+            self.visit(path, (value.func, value.args, value.keywords), None, zone)
+        elif isinstance(value, types.FunctionType):
+            self._visit_function(path, value)
+        elif isinstance(value, type):
+            self._visit_namespace(value, tuple(k for k in vars(value) if k == "__call__" or k[:2] != "__"))
+        elif isinstance(value, property | staticmethod | classmethod):
+            self.visit(path, value.fget if isinstance(value, property) else value.__func__)
+        else:
+            self._visit_instance(path, value, zone)
+
+    def _add_part(self, path: str, part: Model | Optimizer) -> None:
+        self.parts[part] = None
+        if isinstance(part, Optimizer):
+            cells, inner = part.cells, part.params.models
+            self.tokens.append(part)
+        else:
+            part.binding.pull()
+            cells, inner = (
+                [*part.binding.cells.values(), *part.averages.values()],
+                part.binding.layout.statics,
+            )
+            shapes = shapes_of([cell.value for cell in cells])
+            self.tokens.append(
+                (part, part.binding.layout, part.is_evaluating, part.uses_averages, cells, shapes)
+            )
+        for cell in cells:
+            self.cells.setdefault(cell, cell.value)
+        for index, held in enumerate(inner):
+            self.visit(f"{path}.module<{index}>", held)
+
+    def _visit_variable(self, path: str, variable: nnx.Variable, zone: Zone) -> None:
+        if belongs_to_a_model(variable) and zone is not Zone.LIBRARY:
+            raise HookError(
+                f"A hook uses {path}, which is part of a Model, without going through that Model, so it "
+                "would see old weights and get no gradient. Use self.net(...) or self.net.module."
+            )
+        self.tokens.append(Same(variable.get_raw_value()))
+
+    def _visit_function(self, path: str, function: types.FunctionType) -> None:
+        self.tokens.append(Same(function.__code__))
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        cells.pop("__class__", None)
+        if self._is_library(function.__globals__.get("__name__")):
+            # A decorator or a factory such as an Optax schedule: what it encloses makes it what it is.
+            for name, cell in cells.items():
+                self._visit_library(holder_of_cell(f"{path}:{name}", cell))
+            return
+        names = _names_in(function.__code__)
+        defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).values())
+        self.visit(f"{function.__qualname__}:defaults", defaults)
+        holders = [
+            holder_of_cell(f"{function.__qualname__}:{name}", cell)
+            for name, cell in cells.items()
+            if self._is_new(id(cell))
+        ]
+        module = function.__globals__.get("__name__", "")
+        holders.append(holder_of_attributes(module, function.__globals__, self._unseen(module, names)))
+        for holder in holders:
+            self._visit_holder(holder, Zone.OUTSIDE)
+        used = [*(function.__globals__.get(name) for name in names), *_contents(holders)]
+        for value in used:
+            if isinstance(value, types.ModuleType):
+                self._visit_module(value, names)
+
+    def _unseen(self, owner: Any, names: tuple[str, ...]) -> list[str]:
+        return [name for name in names if self._is_new((owner, name))]
+
+    def _visit_module(self, module: types.ModuleType, names: tuple[str, ...]) -> None:
+        if module is np.random or (module is np and "random" in names):
+            self._probe("np.random", Zone.TRAINER, lambda: _random_state(np.random))
+        elif module is random:
+            self._probe("random", Zone.TRAINER, random.getstate)
+        elif not self._is_library(module.__name__):
+            holder = holder_of_attributes(module.__name__, vars(module), self._unseen(module.__name__, names))
+            self._visit_holder(holder, Zone.OUTSIDE)
+            for value in holder.original.values():
+                if isinstance(value, types.ModuleType):
+                    self._visit_module(value, names)
+
+    def _visit_namespace(self, cls: type, names: tuple[str, ...]) -> None:
+        self.tokens.append(Same(cls))
+        if self._is_library(cls.__module__):
+            return
+        if isinstance(self._host, cls):
+            # The trainer's methods are surveyed as they are read; those that no step calls do not count.
+            names = tuple(
+                k for k in names if not callable(vars(cls)[k]) and not hasattr(vars(cls)[k], "__get__")
+            )
+        self._visit_holder(holder_of_attributes(cls.__qualname__, cls, names), Zone.OUTSIDE)
+        for base in cls.__bases__:
+            self.visit(base.__qualname__, base)
+
+    def _visit_instance(self, path: str, value: Any, zone: Zone) -> None:
+        cls = type(value)
+        if isinstance(value, types.ModuleType):
+            self.tokens.append(Same(value))
+        elif isinstance(value, nnx.Pytree):
+            self.visit(cls.__qualname__, cls)
+            names = [name for name in vars(value) if not name.startswith("_pytree")]
+            self._visit_holder(holder_of_attributes(path, value, names), zone)
+        elif any(base.__module__.startswith("jflaxit.") for base in cls.__mro__):
+            # A dataset or the like. Its settings count; its data is large and in use by other threads.
+            settings = [
+                k for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_" and _is_setting(v)
+            ]
+            self.tokens.append(Same(value))
+            self._visit_library(holder_of_attributes(path, value, settings))
+        elif self._is_library(cls.__module__) and cls.__name__ not in ("SimpleNamespace", "Namespace"):
+            self.tokens.append(Same(value))
+            self._visit_library(holder_of_attributes(path, value))
+        else:
+            self.visit(cls.__qualname__, cls)
+            self._visit_holder(holder_of_attributes(path, value), zone)
+
+    def _visit_library(self, holder: Holder) -> None:
+        if self._library_depth < _LIBRARY_DEPTH:
+            self._library_depth += 1
+            self._visit_holder(holder, Zone.LIBRARY)
+            self._library_depth -= 1
+
+
+def _contents(holders: list[Holder]) -> Iterator[Any]:
+    return (value for holder in holders for value in holder.original.values())
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, np.ndarray | jax.Array):
+        return value.nbytes <= _SMALL_ARRAY_BYTES
+    if isinstance(value, list | tuple | dict):
+        return set(map(type, value.values() if isinstance(value, dict) else value)) <= _PLAIN_TYPES
+    return type(value) in _PLAIN_TYPES or isinstance(value, np.generic)
+
+
+def _random_state(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.Generator):
+        return str(generator.bit_generator.state)
+    return list(map(content_of, generator.get_state()))

@@ -1,0 +1,187 @@
+"""Model calls made from plain Python, kept so that a later loss can be differentiated through them.
+
+Outside a trace an output is just numbers. So the calls that lead to it are run again inside the gradient,
+from the same layer state and key, and their outputs stand in wherever the hook finds the first ones.
+"""
+
+import operator
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jflaxit.engine.batches import Batch
+from jflaxit.engine.step import Clock, key_at
+from jflaxit.engine.survey import Leaf
+from jflaxit.errors import HookError
+from jflaxit.model import Model
+from jflaxit.model.binding import Copy, Layout
+from jflaxit.optimizer import Optimizer
+from jflaxit.scope import Cell
+
+#: Which replayed call, and which of its output arrays.
+Link = tuple[int, int]
+
+
+@dataclass
+class Call:
+    model: Model
+    layout: Layout
+    method: str
+    arguments: Batch
+    #: The model's cells and their values just before the call.
+    values: dict[Cell, Any]
+    clock: Clock
+    outputs: list[weakref.ref]
+
+    def current_among(self, cells: set[Cell]) -> list[bool]:
+        return [cell in cells and cell.value is value for cell, value in self.values.items()]
+
+
+class Use(NamedTuple):
+    """A moment at which a model's weights were handed to plain Python, and the arrays that existed then."""
+
+    values: dict[Cell, Any]
+    older: dict[int, weakref.ref]
+
+
+class Tape:
+    def __init__(self) -> None:
+        self._calls: list[Call] = []
+        self._uses: dict[Model, list[Use]] = {}
+        self._tick = -1
+
+    def note_use(self, model: Model, tick: int) -> None:
+        if tick != self._tick:
+            self._tick, self._uses = tick, {}
+            self._calls = [call for call in self._calls if _could_matter(call)]
+        values = {cell: cell.value for cell in model.binding.cells.values()}
+        uses = self._uses.setdefault(model, [])
+        if not uses or any(uses[-1].values.get(cell) is not values[cell] for cell in _parameters(model)):
+            uses[1:] = []
+            uses.append(Use(values, {id(array): weakref.ref(array) for array in jax.live_arrays()}))
+
+    def record(self, call: Call) -> None:
+        self._calls = [
+            *(each for each in self._calls if any(ref() is not None for ref in each.outputs)),
+            call,
+        ]
+
+    @property
+    def samples(self) -> int:
+        return self._calls[-1].arguments.samples if self._calls else 0
+
+    def replay_for(self, opt: Optimizer) -> "Replay":
+        cells = {member.cell for member in opt.params.members}
+        uses = (use for model in self._uses.values() for use in model)
+        relevant = [use for use in uses if any(use.values.get(cell) is cell.value for cell in cells)]
+        return Replay(self._calls, cells, [use.older for use in relevant])
+
+
+def _parameters(model: Model) -> list[Cell]:
+    return [cell for cell in model.binding.cells.values() if cell.is_parameter]
+
+
+def _could_matter(call: Call) -> bool:
+    cells = _parameters(call.model)
+    return all(map(operator.is_, map(call.values.get, cells), (cell.value for cell in cells)))
+
+
+class Replay:
+    """The recorded calls that depend on some parameters, as a function of those parameters' cells."""
+
+    def __init__(self, calls: Sequence[Call], cells: set[Cell], older: list[dict[int, weakref.ref]]) -> None:
+        self._older = older
+        self._links: dict[int, Link] = {}
+        self._unrelated: set[int] = set()
+        self._outputs: list[Any] = []
+        self._plan: list[tuple[Call, list[bool], list[Link | None]]] = []
+        for call in calls:
+            current = call.current_among(cells)
+            links = [self.link(f"An argument of {call.model.name}", array) for array in call.arguments.arrays]
+            outputs = [ref() for ref in call.outputs]
+            self._outputs += outputs  # Alive, so that their ids stay theirs.
+            if any(current) or any(links):
+                self._links |= {
+                    id(out): (len(self._plan), i) for i, out in enumerate(outputs) if out is not None
+                }
+                self._plan.append((call, current, links))
+            else:
+                self._unrelated.update(map(id, outputs))
+
+    def link(self, path: str, value: Any) -> Link | None:
+        """Where `value` comes from in the replay. Raises if a gradient might be lost on the way to it."""
+        if id(value) in self._links:
+            return self._links[id(value)]
+        is_float = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.inexact)
+        if not is_float or id(value) in self._unrelated or isinstance(value, jax.core.Tracer):
+            return None
+        if any(id(value) not in older or older[id(value)]() is not value for older in self._older):
+            raise HookError(
+                f"{path} was computed between the forward pass and the loss hook. In a plain loop or with "
+                "jit=False, no gradient can follow that. If it derives from a network's output, compute it "
+                "inside the hook or the network; if not, compute it before the forward pass. A compiled "
+                "train_step has no such limit."
+            )
+        return None
+
+    @property
+    def models(self) -> list[Model]:
+        return [call.model for call, _, _ in self._plan]
+
+    @property
+    def token(self) -> list[Any]:
+        """All about the replay that is compiled in."""
+        return [
+            (call.model, call.layout, call.method, call.arguments.signature, current, links)
+            for call, current, links in self._plan
+        ]
+
+    @property
+    def inputs(self) -> list[Any]:
+        return [
+            (
+                call.arguments.arrays,
+                [value for value, live in zip(call.values.values(), current, strict=True) if not live],
+                call.clock,
+            )
+            for call, current, _ in self._plan
+        ]
+
+    def run(self, inputs: list[Any]) -> list[list[Any]]:
+        outputs: list[list[Any]] = []
+        for (call, current, links), (arrays, old, clock) in zip(self._plan, inputs, strict=True):
+            recorded = iter(old)
+            values = [
+                cell.value if live else next(recorded)
+                for cell, live in zip(call.values, current, strict=True)
+            ]
+            arrays = [
+                outputs[link[0]][link[1]] if link else array
+                for link, array in zip(links, arrays, strict=True)
+            ]
+            copy = Copy(call.layout, values, key_at(clock) if call.layout.is_random else None)
+            outputs.append(output_arrays(copy.call(call.method, *call.arguments.rebuild(arrays))))
+        return outputs
+
+    def original_of(self, value: Any, outputs: list[list[Any]]) -> Any:
+        """The recorded output that `value` is the replay of, or else `value`."""
+        for output in self._outputs:
+            link = self._links.get(id(output))
+            if link and outputs[link[0]][link[1]] is value:
+                return output
+        return value
+
+    def connect(self, leaves: Sequence[Leaf], outputs: list[list[Any]]) -> None:
+        for leaf in leaves:
+            if link := self.link(leaf.path, leaf.value):
+                if leaf.put is None:
+                    raise HookError(f"No gradient can reach {leaf.path}. Assign it to an attribute instead.")
+                leaf.put(outputs[link[0]][link[1]])
+
+
+def output_arrays(output: Any) -> list[jax.Array]:
+    return [leaf for leaf in jax.tree.leaves(output) if isinstance(leaf, jax.Array)]
