@@ -1,0 +1,78 @@
+"""The state of a run at one moment, and that of its models and optimizers in particular."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jflaxit.model import Model
+from jflaxit.model.binding import dotted
+from jflaxit.model.weights import check_fit
+from jflaxit.optimizer import Optimizer
+from jflaxit.scope import Cell
+
+Part = Model | Optimizer
+
+
+@dataclass
+class Snapshot:
+    """JAX arrays never change, so a snapshot refers to them instead of copying."""
+
+    arrays: dict[str, Any] = field(default_factory=dict)
+    #: All else, in JSON's types.
+    state: dict[str, Any] = field(default_factory=dict)
+
+
+def _cells(parts: Mapping[str, Part]) -> dict[str, Cell]:
+    cells: dict[str, Cell] = {}
+    for name, part in parts.items():
+        if isinstance(part, Model):
+            cells |= {f"{name}/weights/{key}": cell for key, cell in part.saved_cells().items()}
+            cells |= {f"{name}/average/{key}": cell for key, cell in part.averages.items()}
+        else:
+            cells[f"{name}/state"] = part.state
+    return cells
+
+
+def _named_leaves(name: str, tree: Any) -> dict[str, Any]:
+    return {
+        "/".join([name, jax.tree_util.keystr(path, simple=True, separator="/")]).rstrip("/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def arrays_of(parts: Mapping[str, Part]) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    for name, cell in _cells(parts).items():
+        arrays |= _named_leaves(name, cell.share())
+    return arrays
+
+
+def load_arrays(parts: Mapping[str, Part], arrays: Mapping[str, Any], source: str) -> None:
+    """Give the parts these arrays: all of them or, if any does not fit, none."""
+    check_fit(source, arrays, arrays_of(parts))
+    for name, cell in _cells(parts).items():
+        leaves = _named_leaves(name, cell.value).items()
+        loaded = [jnp.asarray(arrays[key], jnp.result_type(old)) for key, old in leaves]
+        cell.value = jax.tree.structure(cell.value).unflatten(loaded)
+    for part in parts.values():
+        if isinstance(part, Model):
+            part.binding.push()
+
+
+def settings_of(parts: Mapping[str, Part]) -> dict[str, tuple[Any, str]]:
+    """Where each plain value of the parts lives that code may change in a run: rates, modes, dropout."""
+    places: dict[str, tuple[Any, str]] = {}
+    for name, part in parts.items():
+        if isinstance(part, Optimizer):
+            places |= {f"{name}/rate": (part.rate, "value"), f"{name}/lr_decay": (part, "lr_decay")}
+            continue
+        places[f"{name}/training"] = (part, "training")
+        for path, layer in nnx.iter_modules(part.binding.module):
+            for key, value in vars(layer).items():
+                if isinstance(value, bool | int | float | str):
+                    places[f"{name}/layers/{dotted((*path, key))}"] = (layer, key)
+    return places

@@ -1,0 +1,101 @@
+"""A trainer's own attributes as JSON plus arrays. Nothing is pickled, so loading runs no code."""
+
+import random
+from collections import deque
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "deque": deque}
+
+
+class UnsavableError(TypeError):
+    """The value is of a kind that a checkpoint cannot hold."""
+
+
+def encode(value: Any, arrays: list[Any], objects: bool = False) -> Any:
+    """`value` in JSON's types, with its arrays appended to `arrays`. `objects` admits other objects too."""
+
+    def inner(member: Any) -> Any:
+        return encode(member, arrays, objects)
+
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        return _encode_array(value, arrays)
+    if type(value) in (bool, int, float, str, type(None)):
+        return value
+    for kind, cls in _SEQUENCES.items():
+        if isinstance(value, cls):
+            return [kind, [inner(member) for member in value]]
+    if isinstance(value, dict):
+        return ["dict", [[inner(key), inner(member)] for key, member in value.items()]]
+    if isinstance(value, np.random.Generator):
+        return ["generator", inner(value.bit_generator.state)]
+    if isinstance(value, np.random.RandomState) or value is np.random:
+        return ["random_state", inner(value.get_state())]
+    if isinstance(value, random.Random) or value is random:
+        return ["random", inner(value.getstate())]
+    if objects and hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        return ["state_dict", inner(value.state_dict())]
+    if objects and hasattr(value, "__dict__") and not callable(value):
+        return ["object", inner(vars(value))]
+    raise UnsavableError(type(value).__name__)
+
+
+def _encode_array(value: Any, arrays: list[Any]) -> Any:
+    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        arrays.append(jax.random.key_data(value))
+        return ["key", len(arrays) - 1, str(jax.random.key_impl(value))]
+    if value.dtype.kind in "OSUMm":
+        raise UnsavableError(f"array of {value.dtype}")
+    arrays.append(value if isinstance(value, jax.Array) else np.array(value))
+    kind = "jax" if isinstance(value, jax.Array) else "numpy" if isinstance(value, np.ndarray) else "scalar"
+    return [kind, len(arrays) - 1]
+
+
+def decode(encoded: Any, arrays: list[Any], current: Any) -> Any:
+    """The value again. Containers and objects are filled in place, so whatever refers to them still does."""
+    if not isinstance(encoded, list):
+        return encoded
+    kind, content = encoded[:2]
+    if kind in _SEQUENCES:
+        old = list(current) if isinstance(current, list | tuple) else []
+        members = [decode(each, arrays, old[i] if i < len(old) else None) for i, each in enumerate(content)]
+        if kind == "tuple" or not isinstance(current, _SEQUENCES[kind]):
+            return getattr(current, "_make", _SEQUENCES[kind])(members)
+        current.clear()
+        (current.update if kind == "set" else current.extend)(members)
+        return current
+    if kind == "dict":
+        current = current if isinstance(current, dict) else {}
+        pairs = [(decode(key, arrays, None), member) for key, member in content]
+        entries = {key: decode(member, arrays, current.get(key)) for key, member in pairs}
+        current.clear()
+        current.update(entries)
+        return current
+    if kind == "key":
+        return jax.random.wrap_key_data(arrays[content], impl=encoded[2])
+    if kind in ("jax", "numpy", "scalar"):
+        array = np.array(arrays[content])
+        return jnp.asarray(array) if kind == "jax" else array if kind == "numpy" else array[()]
+    return _load_into(kind, content, arrays, current)
+
+
+def _load_into(kind: str, content: Any, arrays: list[Any], current: Any) -> Any:
+    if kind == "object":
+        decode(content, arrays, vars(current))
+        return current
+    state = decode(content, arrays, None)
+    if kind == "generator":
+        current = current or np.random.default_rng()
+        current.bit_generator.state = state
+    elif kind == "random_state":
+        current = current or np.random.RandomState()
+        current.set_state(state)
+    elif kind == "random":
+        current = current or random.Random()
+        current.setstate(state)
+    else:
+        current.load_state_dict(state)
+    return current
