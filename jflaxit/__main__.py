@@ -1,0 +1,3 @@
+from jflaxit.cli import app
+
+app(prog_name="jflaxit")

@@ -1,0 +1,51 @@
+"""The `jflaxit` command. It only parses and calls."""
+
+import enum
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jflaxit.errors import JflaxitError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_STARTERS = {
+    "fashion-class": "start_fashionClassTrainer",
+}
+Instance = enum.StrEnum("Instance", {name: name for name in _STARTERS})  # type: ignore[misc]
+
+
+@app.callback()
+def main() -> None:
+    """Object-oriented trainer templates for JAX."""
+
+
+@app.command()
+def run(
+    name: Annotated[Instance, typer.Argument(help="The ready trainer to run.")],
+    epochs: Annotated[int | None, typer.Option(min=1, help="By default, those of its recipe.")] = None,
+    logdir: Annotated[Path | None, typer.Option(help="By default, a new folder under log/.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Where the dataset is, or is downloaded to.")] = None,
+    sample: Annotated[bool, typer.Option("--sample", help="Use the small sample in the package.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the logdir's or the newest run.")
+    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in the logdir.")] = False,
+) -> None:
+    """Train one of the ready trainers."""
+    if sample and data:
+        raise typer.BadParameter("Give --sample or --data, not both.")
+    from jflaxit.trainer import instances
+
+    given = {key: value for key, value in {"nepochs": epochs, "data": data}.items() if value is not None}
+    try:
+        start = getattr(instances, _STARTERS[name])
+        trainer = start(logdir=logdir, sample=sample, resume=resume, overwrite=overwrite, **given)
+    except (JflaxitError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from error
+    results = ", ".join(f"{key} {values[-1]:.4g}" for key, values in trainer.history.get("Valid", {}).items())
+    typer.echo(f"Validation after epoch {trainer.current_epoch}: {results}")
+    typer.echo(f"See the curves with: tensorboard --logdir {shlex.quote(str(trainer.logdir))}")

@@ -1,0 +1,230 @@
+"""`SupTrainer`: the epoch loop, whose every stage a subclass may override."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.devices import DeviceIds, describe_devices, resolve_devices
+from jflaxit.engine import Engine
+from jflaxit.errors import ConfigError, HookError
+from jflaxit.monitor import Loger, Performance, Watcher
+from jflaxit.optimizer import Optimizer
+from jflaxit.positions import fires_at
+from jflaxit.trainer.parts import find, models_of
+from jflaxit.trainer.run import Run
+from jflaxit.trainer.run.best import Best, direction_of
+from jflaxit.trainer.run.evaluation import Observer, evaluate
+from jflaxit.trainer.stages import Stages
+
+#: By tag and key, one value for each epoch.
+History = dict[str, dict[str, list[float]]]
+Metrics = Mapping[str, Any]
+LossHook = Callable[[], tuple[jax.Array, Metrics]]
+
+
+class SupTrainer(Stages):
+    """The base of all trainers. A new template overrides `train_step`, and `valid_step` if it validates.
+
+    Models, optimizers and datasets on any attribute are logged and checkpointed. Further keyword arguments
+    are the attributes of `Settings`.
+    """
+
+    _outside_only = ("watcher", "loger")
+    _not_saved = frozenset(
+        {"step", "current_epoch", "nepochs", "logdir", "history", *Stages._setting_names}
+        | {"input", "ground_truth", "output", "fake", "labels"}
+    )
+
+    def __init__(
+        self, nepochs: int, logdir: str | os.PathLike, gpu_ids_abs: DeviceIds = None, **options: Any
+    ) -> None:
+        cls = type(self)
+        if cls.train_step is SupTrainer.train_step and cls.train_epoch is SupTrainer.train_epoch:
+            raise TypeError(f"{cls.__name__} must override train_step(self, batch) or train_epoch(self).")
+        self.nepochs, self.logdir, self.gpu_ids_abs = nepochs, logdir, gpu_ids_abs
+        self.apply_settings(options)
+        self.step = self.current_epoch = 0
+        self.history: History = {}
+        self.input: Any = None
+        self.ground_truth: Any = None
+        self._engine = Engine(self, self._choose_devices)
+        self._run = Run(self)
+        self.watcher: Watcher = self._run.folder.watcher
+        self.loger: Loger = self._run.folder.loger
+        self.performance = Performance(self.devices)
+
+    def train(self, resume: bool = False, overwrite: bool = False) -> History:
+        """Train until `nepochs` are done, and return each epoch's metrics.
+
+        Args:
+            resume: Go on from the newest checkpoint in the logdir, or start if there is none.
+            overwrite: Replace the run that is in the logdir.
+        """
+        self.check_settings()
+        with self._run.session(resume, overwrite):
+            self._announce()
+            while self._run.begin_epoch():
+                self._record_configs()
+                self.train_epoch()
+                self.valid_epoch()
+                self._change_lr()
+                self._check_point()
+                self._run.end_epoch()
+            self._run.saving.save(self.keep_last)
+            self.test()
+            with self._evaluating():
+                self._watch_end()
+        return self.history
+
+    def train_epoch(self) -> None:
+        self._run.train_on(self.train_step, self._required_data.loader_train)
+
+    def train_step(self, batch: Any) -> None:
+        """One step: run the networks, then call `_train_iteration` for each optimizer. It is compiled."""
+        raise NotImplementedError(f"{type(self).__name__} does not override train_step(self, batch).")
+
+    def valid_epoch(self) -> Metrics | None:
+        """Log and return the means of `valid_step` over the validation split."""
+        return self._evaluate(self._data and self._data.loader_valid)
+
+    def valid_step(self, batch: Any) -> Metrics | None:
+        """The metrics of one batch, each a mean over its samples. It is compiled."""
+        return None
+
+    def test(self) -> Metrics | None:
+        """Log and return the means of `valid_step` over the test split."""
+        return self._evaluate(self._data and self._data.loader_test)
+
+    def get_data_from_batch(self, batch: Any, device: Any) -> tuple[Any, ...]:
+        """Split a batch into `(input, ground_truth)`. Its arrays are on the devices already."""
+        if not isinstance(batch, tuple | list) or len(batch) < 2:
+            found = f"a dict with the keys {list(batch)}" if isinstance(batch, dict) else "one array"
+            raise HookError(
+                f"A batch should be (input, ground_truth), but is {found}. Override "
+                "get_data_from_batch(self, batch, device) to return those two."
+            )
+        return batch[0], batch[1]
+
+    def _train_iteration(
+        self, opt: Optimizer, compute_loss: LossHook, tag: str = "Train", every: int = 1
+    ) -> None:
+        """At each `every`-th step, update `opt`'s parameters by a hook's loss and log its metrics."""
+        if not isinstance(opt, Optimizer) or not callable(compute_loss):
+            raise HookError(
+                "_train_iteration takes an Optimizer and the hook itself, uncalled: "
+                "self._train_iteration(self.opt, self.compute_loss)."
+            )
+        if not self._engine.is_in_step:
+            self._before_own_step()
+        self._engine.iterate(opt, compute_loss, tag, every)
+
+    def rng(self) -> jax.Array:
+        """A fresh random key. It depends only on the seed, the step and the number of keys before it."""
+        return self._engine.next_key()
+
+    def _record_configs(self) -> None:
+        parts: dict[str, Any] = {**models_of(self), **find(self, Optimizer), **find(self, DataLoadersFactory)}
+        configs = {name: part.configure for name, part in parts.items()}
+        configs["trainer"] = self.configure
+        if not self.step:
+            self.watcher.hparams(configs)
+            for name, model in models_of(self).items():
+                self.watcher.graph(model, name)
+        for name, config in (configs | {"performance": self.performance.configure}).items():
+            self.loger.regist_config(name, config, self.step, self.current_epoch)
+
+    def _change_lr(self) -> None:
+        for opt in find(self, Optimizer).values():
+            opt.reach("epoch", self.current_epoch)
+
+    def _check_point(self) -> None:
+        for name, model in models_of(self).items():
+            if fires_at(model.check_point_pos, self.current_epoch):
+                model.check_point(name, self.current_epoch, self._run.folder.files.root)
+                self._run.pin()
+
+    def load_best(self) -> None:
+        """Give the models the weights of the best epoch of the run in the logdir."""
+        self._run.load_best()
+
+    @property
+    def best(self) -> Best:
+        """The best epoch so far: its `metric`, `score` and `epoch`."""
+        return self._run.state.best
+
+    @property
+    def configure(self) -> dict[str, Any]:
+        return {"trainer_name": type(self).__name__, "seed": self.seed}
+
+    @property
+    def devices(self) -> list[Any]:
+        return self._engine.devices
+
+    @property
+    def device(self) -> Any:
+        return self.devices[0]
+
+    def _choose_devices(self) -> list[Any]:
+        """Those of `gpu_ids_abs` or, if that is None, of the first model that was given any."""
+        chosen = [self.gpu_ids_abs, *(model.gpu_ids_abs for model in models_of(self).values())]
+        return resolve_devices(next((ids for ids in chosen if ids is not None), None))
+
+    @property
+    def _data(self) -> DataLoadersFactory | None:
+        found = find(self, DataLoadersFactory)
+        return found.get("datasets") or next(iter(found.values()), None)
+
+    @property
+    def _required_data(self) -> DataLoadersFactory:
+        if self._data is None:
+            raise ConfigError(
+                "The trainer has no data. Give it a DataLoadersFactory as self.datasets, such as "
+                "DataLoadersFactory.from_datasets((inputs, targets))."
+            )
+        return self._data
+
+    def _announce(self) -> None:
+        resumed = f", from step {self.step}" if self.step else ""
+        if any(model.verbose for model in models_of(self).values()):
+            print(
+                f"{type(self).__name__} on {describe_devices(self.devices)}{resumed}; logs in {self.logdir}"
+            )
+
+    def _evaluate(self, loader: Any, observer: Observer | None = None) -> Metrics | None:
+        if loader is None or type(self).valid_step is SupTrainer.valid_step:
+            return None
+        between = self._run.stop_if_nothing_is_lost
+        return evaluate(self._engine, self._report_valid_step, loader, between, observer)
+
+    def _report_valid_step(self, batch: Any) -> None:
+        hook_name = "compute_valid" if hasattr(self, "compute_valid") else "valid_step"
+        self._engine.report(hook_name, self.valid_step(batch))
+
+    def _watch_epoch(self) -> None:
+        """Log the pictures of an epoch. The models are in eval mode."""
+        trained = {model for opt in find(self, Optimizer).values() for model in opt.params.models}
+        for name, model in models_of(self).items():
+            if model in trained:
+                self.watcher.model_params(model, self.step, name)
+
+    def _watch_end(self) -> None:
+        """Log what is shown once for the whole run."""
+
+    def _default_monitor(self, metrics: Metrics) -> str | None:
+        return next(filter(direction_of, metrics), None)
+
+    def _is_logged_every_epoch(self, metric: str) -> bool:
+        return True
+
+
+def first_of(batch: Any) -> Any:
+    """The samples of a batch whose labels, if it has any, are not needed."""
+    if isinstance(batch, dict):
+        raise HookError(
+            f"The batch is a dict with the keys {list(batch)}. Override get_data_from_batch(self, batch, "
+            "device) to return (input, ground_truth) from it."
+        )
+    return batch[0] if isinstance(batch, tuple | list) else batch

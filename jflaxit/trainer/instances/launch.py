@@ -1,0 +1,32 @@
+"""What the starters share: choosing a logdir, and training or debugging."""
+
+import os
+import time
+from pathlib import Path
+from typing import TypeVar
+
+from jflaxit.errors import ConfigError
+from jflaxit.trainer.base import SupTrainer
+
+Trainer = TypeVar("Trainer", bound=SupTrainer)
+
+
+def choose_logdir(logdir: str | os.PathLike | None, name: str, resume: bool) -> str | os.PathLike:
+    """The given logdir; else the newest run of this name under log/ to resume, or a new folder there."""
+    if logdir is not None:
+        return logdir
+    earlier = sorted(Path("log").glob(f"{name}-[0-9]*"))
+    if resume and earlier:
+        return earlier[-1]
+    stem = Path("log", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    return stem.with_name(f"{stem.name}-{os.getpid()}") if stem.exists() else stem
+
+
+def launch(trainer: Trainer, run_type: str, resume: bool, overwrite: bool) -> Trainer:
+    if run_type == "train":
+        trainer.train(resume=resume, overwrite=overwrite)
+    elif run_type == "debug":
+        trainer.debug()
+    else:
+        raise ConfigError(f'run_type must be "train" or "debug", got {run_type!r}.')
+    return trainer

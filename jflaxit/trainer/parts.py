@@ -1,0 +1,54 @@
+"""Finds the models, optimizers and datasets among a trainer's attributes, so that none needs registering."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.errors import ConfigError
+from jflaxit.model import Model
+from jflaxit.optimizer import Optimizer
+
+Kind = TypeVar("Kind")
+_DEPTH = 2
+_HOW: dict[type, str] = {
+    Model: "Wrap a Flax module: Model(module).",
+    Optimizer: 'Make one: Optimizer(net.parameters(), "Adam", lr=1e-3).',
+    DataLoadersFactory: "Wrap your data: DataLoadersFactory.from_datasets(train, valid).",
+}
+
+
+def _members(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    yield name, value
+    if depth and isinstance(value, dict | list | tuple) and len(value) <= 1000:
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _members(f"{name}.{key}", member, depth - 1)
+
+
+def find(trainer: Any, kind: type[Kind]) -> dict[str, Kind]:
+    """Each instance of `kind` once, by its first name: "net", or "teachers.0" in a list or dict."""
+    found: dict[int, tuple[str, Kind]] = {}
+    for attribute, value in vars(trainer).items():
+        for name, member in _members(attribute, value, _DEPTH):
+            if isinstance(member, kind):
+                found.setdefault(id(member), (name, member))
+    return dict(found.values())
+
+
+def models_of(trainer: Any) -> dict[str, Model]:
+    """Those on attributes, and any other that an optimizer trains."""
+    models = find(trainer, Model)
+    for name, opt in find(trainer, Optimizer).items():
+        for index, model in enumerate(opt.params.models):
+            if model not in models.values():
+                models[f"{name}.model{index}"] = model
+    return models
+
+
+def stateful_parts(trainer: Any) -> dict[str, Model | Optimizer]:
+    return {**models_of(trainer), **find(trainer, Optimizer)}
+
+
+def checked_part(name: str, value: Any, kind: type[Kind]) -> Kind:
+    if not isinstance(value, kind):
+        raise ConfigError(f"{name} must be a {kind.__name__}, got {type(value).__name__}. {_HOW[kind]}")
+    return value

@@ -1,0 +1,46 @@
+"""Which arrays can be shown as pictures, and the grids of them that templates log each epoch."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.monitor import Watcher
+
+
+def images_in(tree: Any) -> Any:
+    """The first array that is a batch of grey or colour images, channels-last; None if there is none."""
+    for leaf in jax.tree.leaves(tree):
+        if np.ndim(leaf) == 4 and leaf.shape[-1] in (1, 3) and min(leaf.shape[1:3]) > 1:
+            return leaf
+    return None
+
+
+def range_of(images: Any) -> tuple[float, float]:
+    """The usual range that holds the values of real images, to draw generated ones on the same scale."""
+    low, high = float(np.min(images)), float(np.max(images))
+    usual = [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)]
+    return next(((a, b) for a, b in usual if a - 1e-3 <= low and high <= b + 1e-3), (low, high))
+
+
+def show_generated(
+    watcher: Watcher, step: int, name: str, generated: Any, real: Any, given: Any = None
+) -> None:
+    """Log a network's output on a fixed input, beside that input and the real images."""
+    generated, real, given = images_in(generated), images_in(real), images_in(given)
+    if generated is None:
+        return
+    value_range = None if real is None else range_of(real)
+    side = int(np.ceil(np.sqrt(min(len(generated), 64))))
+    watcher.image(generated, step, f"Valid/{name}", (side, side), value_range=value_range)
+    watcher.set_training_progress_images(generated, (side, side), value_range=value_range)
+    for tag, images, scale in [("real", real, value_range), ("input", given, None)]:
+        if images is not None:
+            side = int(np.ceil(np.sqrt(min(len(images), 64))))
+            watcher.image(images, step, f"Valid/{tag}", (side, side), value_range=scale)
+
+
+def preview_batch(datasets: DataLoadersFactory) -> Any:
+    """The same few samples at every epoch, from the validation split if there is one."""
+    return datasets.samples_train if datasets.loader_valid is None else datasets.samples_valid

@@ -1,0 +1,100 @@
+"""Which epoch is the best so far by a validation metric, and whether to stop waiting for a better one."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from jflaxit.errors import ConfigError
+
+_DIRECTIONS = {
+    "max": {
+        "acc",
+        "accuracy",
+        "f1",
+        "auc",
+        "auroc",
+        "precision",
+        "recall",
+        "iou",
+        "dice",
+        "psnr",
+        "ssim",
+        "r2",
+    },
+    "min": {
+        "loss",
+        "cep",
+        "ce",
+        "nll",
+        "err",
+        "error",
+        "mse",
+        "rmse",
+        "mae",
+        "l1",
+        "l2",
+        "fid",
+        "kid",
+        "perplexity",
+    },
+}
+
+
+def direction_of(name: str) -> str | None:
+    """ "max" or "min" where the words of a metric's name leave no doubt."""
+    words = set(re.split(r"[^a-z0-9]+", name.lower()))
+    directions = [direction for direction, known in _DIRECTIONS.items() if words & known]
+    return directions[0] if len(directions) == 1 and not words & {"neg", "negative", "minus"} else None
+
+
+def check_monitor(monitor: str | None, mode: str | None) -> None:
+    if mode not in (None, "min", "max"):
+        raise ConfigError(f'monitor_mode must be "min" or "max", got {mode!r}.')
+    if mode and not monitor:
+        raise ConfigError("monitor_mode needs monitor, the name of the validation metric that it is about.")
+    if monitor and not (mode or direction_of(monitor)):
+        raise ConfigError(f'Is a higher {monitor!r} better? Pass monitor_mode="max" or monitor_mode="min".')
+
+
+@dataclass
+class Best:
+    metric: str | None = None
+    mode: str | None = None
+    score: float | None = None
+    epoch: int | None = None
+    #: The name of that epoch's checkpoint.
+    checkpoint: str | None = None
+    #: Scores since the last that was better by more than `min_delta`, and that one.
+    stale: int = 0
+    mark: float | None = None
+
+    def consider(self, trainer: Any, metrics: dict[str, float], checkpoint: str) -> bool:
+        """Take in an epoch's validation metrics, and say whether it is the new best."""
+        metric = trainer.monitor or self.metric or trainer._default_monitor(metrics)
+        if metric is None or (metric not in metrics and not trainer._is_logged_every_epoch(metric)):
+            if metric is None and trainer.patience is not None:
+                raise ConfigError(
+                    f"patience needs a validation metric to watch. Pass monitor=, one of {list(metrics)}."
+                )
+            return False
+        if metric not in metrics:
+            if not trainer.monitor:
+                return False
+            raise ConfigError(f"monitor={metric!r} is not among the validation metrics: {list(metrics)}.")
+        mode = trainer.monitor_mode or direction_of(metric)
+        if (metric, mode) != (self.metric, self.mode):
+            vars(self).update(vars(Best(metric, mode)))
+        score, sign = metrics[metric], 1 if mode == "max" else -1
+
+        def beats(other: float | None, margin: float = 0) -> bool:
+            return not math.isnan(score) and (other is None or sign * (score - other) > margin)
+
+        if beats(self.mark, trainer.min_delta):
+            self.stale, self.mark = 0, score
+        else:
+            self.stale += 1
+        if not beats(self.score):
+            return False
+        self.score, self.epoch, self.checkpoint = score, trainer.current_epoch, checkpoint
+        return True

@@ -1,0 +1,68 @@
+"""A trainer's hold on its logdir: nothing there changes until it has been found free, or given up."""
+
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from jflaxit.errors import LogdirError
+from jflaxit.logdir import RunFolder
+from jflaxit.monitor import Loger, Watcher
+
+_NOT_DELAYED = ("position", "rewind", "flush", "close")
+
+
+class Folder:
+    def __init__(self, logdir: Any) -> None:
+        self.files = RunFolder(logdir)
+        self.watcher, self.loger = Watcher(logdir), Loger(logdir)
+        self._token: str | None = None
+        # What a constructor logs waits here, until it is known that the logdir is this run's.
+        self._delayed: list[Callable[[], Any]] = []
+        self._shadowed = [
+            (monitor, name)
+            for monitor in (self.watcher, self.loger)
+            for name, method in vars(type(monitor)).items()
+            if callable(method) and name[0] != "_" and name not in _NOT_DELAYED
+        ]
+        for monitor, name in self._shadowed:
+            setattr(monitor, name, partial(self._delay, getattr(monitor, name)))
+
+    def _delay(self, method: Callable, /, *args: Any, **kwargs: Any) -> None:
+        self._delayed.append(partial(method, *args, **kwargs))
+
+    @property
+    def is_mine(self) -> bool:
+        """Whether the run in the logdir is this trainer's, and no other has written there since."""
+        path = self.files.path("checkpoint", "owner")
+        return self._token is not None and path.is_file() and path.read_text() == self._token
+
+    def refuse_other_run(self) -> None:
+        if self.files.holds_run and not self.is_mine:
+            raise LogdirError(
+                f"{self.files.root} holds another run. Go on with it by train(resume=True) or --resume, "
+                "replace it by train(overwrite=True) or --overwrite, or choose another logdir."
+            )
+
+    def clear(self) -> None:
+        self.close()
+        self.files.clear()
+        self._token = None
+
+    def take(self, is_new: bool) -> None:
+        self._token = uuid.uuid4().hex
+        self.files.claim("checkpoint")
+        self.files.write(self._token.encode(), "checkpoint", "owner")
+        for monitor, name in self._shadowed:
+            delattr(monitor, name)
+        delayed, self._delayed, self._shadowed = self._delayed, [], []
+        for write in delayed if is_new else ():
+            write()
+
+    def rewind(self, logs: dict[str, Any]) -> None:
+        self.loger.rewind(logs["loger"])
+        self.watcher.rewind(logs["watcher"])
+
+    def close(self) -> None:
+        self.watcher.close()
+        self.loger.close()

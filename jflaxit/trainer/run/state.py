@@ -1,0 +1,96 @@
+"""Takes a snapshot of a whole trainer, and puts one back."""
+
+import copy
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from jflaxit.checkpoint import Snapshot
+from jflaxit.checkpoint.snapshot import arrays_of, load_arrays
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.errors import CheckpointError
+from jflaxit.optimizer import Optimizer
+from jflaxit.trainer.parts import find, models_of, stateful_parts
+from jflaxit.trainer.run.attributes import PREFIX, Attributes
+from jflaxit.trainer.run.best import Best
+from jflaxit.trainer.run.journal import Journal
+
+
+@dataclass
+class Position:
+    """How far the run has come."""
+
+    epochs_done: int = 0
+    #: The batches of the unfinished epoch that have been trained on.
+    batches_done: int = 0
+    #: The last step whose change of rate has been applied.
+    rates_step: int = 0
+    #: The checkpoints of `check_point_pos`, which are never removed.
+    pinned: list[str] = field(default_factory=list)
+
+
+class RunState:
+    def __init__(self, trainer: Any, journal: Journal) -> None:
+        self._trainer, self._journal = trainer, journal
+        self.position = Position()
+        self.best = Best()
+        self._attributes: Attributes | None = None
+
+    @property
+    def attributes(self) -> Attributes:
+        """First asked for when the run begins, which is what later changes are measured from."""
+        self._attributes = self._attributes or Attributes(self._trainer)
+        return self._attributes
+
+    def _data_order(self) -> dict[str, Any]:
+        """What decides which samples are in which batch."""
+        return {
+            name: [data.batch_size, data.nsteps_train, data.shuffle, data.seed]
+            for name, data in find(self._trainer, DataLoadersFactory).items()
+        }
+
+    def capture(self, everything: bool = False) -> Snapshot:
+        trainer = self._trainer
+        trainer._engine.settle()
+        trained = {m.cell for opt in find(trainer, Optimizer).values() for m in opt.params.members}
+        learnt = trainer._engine.compiler.history
+        state = {
+            "step": int(trainer.step),
+            "current_epoch": int(trainer.current_epoch),
+            "position": asdict(self.position),
+            "best": asdict(self.best),
+            "history": {tag: {k: list(v) for k, v in keys.items()} for tag, keys in trainer.history.items()},
+            "totals": copy.deepcopy(self._journal.totals),
+            "data_order": self._data_order(),
+            # Whether a number is compiled in or passed changes the last bits of what is computed from it.
+            "numbers": {"last_seen": dict(learnt.last_seen), "changing": sorted(learnt.changing)},
+            "logs": {"loger": trainer.loger.position(), "watcher": trainer.watcher.position()},
+            "trained": [
+                f"{name}/weights/{key}"
+                for name, model in models_of(trainer).items()
+                for key, cell in model.saved_cells().items()
+                if cell in trained
+            ],
+        }
+        snapshot = Snapshot(arrays_of(stateful_parts(trainer)), state)
+        self.attributes.save(snapshot, everything)
+        return snapshot
+
+    def restore(self, snapshot: Snapshot, source: str) -> None:
+        """Make the trainer as it was. The logs are the caller's to rewind."""
+        trainer, state, attributes = self._trainer, copy.deepcopy(snapshot.state), self.attributes
+        if state["position"]["batches_done"] and state["data_order"] != self._data_order():
+            raise CheckpointError(
+                f"{source} is from the middle of an epoch, when the data's [batch_size, batches, shuffle, "
+                f"seed] were {state['data_order']}. Now they are {self._data_order()}, so samples would be "
+                "skipped or repeated. Finish that epoch with the earlier settings."
+            )
+        arrays = {name: array for name, array in snapshot.arrays.items() if not name.startswith(PREFIX)}
+        load_arrays(stateful_parts(trainer), arrays, source)
+        attributes.load(snapshot)
+        trainer.step, trainer.current_epoch = state["step"], state["current_epoch"]
+        trainer.history = state["history"]
+        self.position, self.best = Position(**state["position"]), Best(**state["best"])
+        self._journal.totals = state["totals"]
+        self._journal.restart()
+        learnt = trainer._engine.compiler.history
+        learnt.last_seen, learnt.changing = state["numbers"]["last_seen"], set(state["numbers"]["changing"])

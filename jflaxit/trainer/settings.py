@@ -1,0 +1,58 @@
+"""The options of every trainer. Each is a keyword of the constructor, and an attribute."""
+
+from numbers import Real
+from typing import Any
+
+from jflaxit.errors import ConfigError
+from jflaxit.positions import checked_count
+from jflaxit.trainer.run.best import check_monitor
+
+_MAX_SEED = 2**32 - 1
+
+
+class Settings:
+    #: The source of all randomness in steps: dropout and `self.rng()`.
+    seed: int = 0
+    #: False runs the hooks as plain Python at every step, for breakpoints.
+    jit: bool = True
+    #: The validation metric that picks the best epoch. By default, the first whose name shows its direction.
+    monitor: str | None = None
+    #: "min" or "max", where the name of `monitor` does not show which is better.
+    monitor_mode: str | None = None
+    #: Stop once this many scores in a row have not improved by more than `min_delta`.
+    patience: int | None = None
+    min_delta: float = 0.0
+    #: Seconds between checkpoints, and how many of the newest are kept.
+    save_every: float = 60.0
+    keep_last: int = 3
+    #: Attributes that hold objects to be checkpointed. Numbers, text and arrays that change always are.
+    checkpoint_attributes: tuple[str, ...] = ()
+
+    _setting_names: tuple[str, ...] = (
+        *("seed", "jit", "monitor", "monitor_mode", "patience", "min_delta"),
+        *("save_every", "keep_last", "checkpoint_attributes"),
+    )
+    nepochs: int
+
+    def apply_settings(self, options: dict[str, Any]) -> None:
+        for name, value in options.items():
+            if name not in self._setting_names:
+                raise ConfigError(
+                    f"Unknown trainer option {name!r}. Valid: {', '.join(self._setting_names)}."
+                )
+            setattr(self, name, value)
+        self.check_settings()
+
+    def check_settings(self) -> None:
+        checked_count("nepochs", self.nepochs, minimum=0)
+        checked_count("keep_last", self.keep_last)
+        if checked_count("seed", self.seed, minimum=0) > _MAX_SEED:
+            raise ConfigError(f"seed must be at most {_MAX_SEED}, got {self.seed}.")
+        if self.patience is not None:
+            checked_count("patience", self.patience)
+        for name in ("min_delta", "save_every"):
+            if not (isinstance(value := getattr(self, name), Real) and float(value) >= 0):
+                raise ConfigError(f"{name} must be a number of at least 0, got {value!r}.")
+        if isinstance(self.checkpoint_attributes, str):
+            raise ConfigError(f"checkpoint_attributes must be a tuple, as ({self.checkpoint_attributes!r},).")
+        check_monitor(self.monitor, self.monitor_mode)

@@ -1,0 +1,114 @@
+"""Gives a stage its surroundings however it is reached: from `train()`, by `super()`, or called directly."""
+
+import functools
+from abc import ABCMeta
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from types import FunctionType, MethodType
+from typing import Any
+
+from jflaxit.engine import Engine, Watched
+from jflaxit.trainer.parts import models_of
+from jflaxit.trainer.run import Run
+from jflaxit.trainer.run.evaluation import check_now
+from jflaxit.trainer.settings import Settings
+
+
+def _surrounded(function: FunctionType, around: str) -> Callable:
+    @functools.wraps(function)
+    def stage(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self, around)(MethodType(function, self), *args, **kwargs)
+
+    stage.is_stage = True  # type: ignore[attr-defined]
+    return stage
+
+
+class TrainerType(ABCMeta):
+    """Wraps each method named in `_stages` in the method that it maps to, overrides and mixins included."""
+
+    _stages: dict[str, str]
+
+    def __init__(cls, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name, around in cls._stages.items():
+            function = getattr(cls, name, None)
+            if isinstance(function, FunctionType) and not hasattr(function, "is_stage"):
+                setattr(cls, name, _surrounded(function, around))
+
+
+class Stages(Settings, Watched, metaclass=TrainerType):
+    _stages = {
+        "train_step": "_as_step",
+        "train_epoch": "_as_training",
+        "valid_epoch": "_as_validation",
+        "test": "_as_test",
+    }
+    _engine: Engine
+    _run: Run
+
+    def _watch_epoch(self) -> None: ...
+
+    def _as_training(self, stage: Callable, *args: Any, **kwargs: Any) -> Any:
+        if self._engine.is_training:
+            return stage(*args, **kwargs)
+        self._run.open_for_stage()
+        with self._engine.phase(training=True, sink=self._run.journal.add):
+            result = stage(*args, **kwargs)
+            self._run.reach_step(self.step)
+            self._run.journal.flush()
+        return result
+
+    def _as_step(self, stage: Callable, batch: Any) -> None:
+        if self._engine.is_in_step:
+            stage(batch)
+        elif not self._engine.is_training:
+            self._as_training(self._as_step, stage, batch)
+        else:
+            # A loop of the user's own may count its steps or leave that to this call.
+            self.step = max(self.step, self._run.state.position.rates_step + 1)
+            self._before_own_step()
+            self._engine.step(stage, batch)
+            self._run.reach_step(self.step)
+
+    def _before_own_step(self) -> None:
+        """What the built-in loop does between steps, for a loop of the user's own."""
+        self._run.reach_step(self.step - 1)
+        self._run.journal.poll()
+        self._run.stop_if_interrupted()
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for model in models_of(self).values():
+                stack.enter_context(model.evaluating())
+            stack.enter_context(self._engine.phase(training=False, sink=check_now))
+            yield
+
+    def _as_validation(self, stage: Callable, *args: Any, **kwargs: Any) -> Any:
+        return self._as_evaluation("Valid", functools.partial(stage, *args, **kwargs))
+
+    def _as_test(self, stage: Callable, *args: Any, **kwargs: Any) -> Any:
+        return self._as_evaluation("Test", functools.partial(stage, *args, **kwargs))
+
+    def _as_evaluation(self, tag: str, stage: Callable[[], Any]) -> Any:
+        """Run in eval mode. Log what the outermost override returns or, failing that, what it was given."""
+        run = self._run
+        if run.evaluations is not None:
+            run.evaluations[tag] = result = stage()
+            return result
+        if logs := run.may_log:
+            run.open_for_stage()
+        run.evaluations = inner = {}
+        rows = run.rows_of(tag)
+        try:
+            with self._evaluating():
+                result = stage()
+                metrics = result if isinstance(result, Mapping) else inner.get(tag)
+                if metrics and logs:
+                    run.log_results(tag, metrics, is_written=tag not in inner and run.rows_of(tag) > rows)
+        finally:
+            run.evaluations = None
+        if tag == "Valid" and run.is_live:
+            with self._evaluating():
+                self._watch_epoch()
+        return result
