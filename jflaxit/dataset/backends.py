@@ -26,6 +26,11 @@ def check_pairing(backend: str, source: Indexed | Stream, num_workers: int, opti
         )
     if backend == "pytorch":
         import_extra("torch", "torchvision")
+        if "sampler" in options or "batch_sampler" in options:
+            raise ConfigError(
+                "This loader sets the order itself. For a sampler, pass your own PyTorch DataLoader as the "
+                "dataset."
+            )
         if isinstance(source, Stream) and num_workers > 0:
             raise ConfigError(
                 "Each PyTorch worker would read the whole stream, and samples would repeat. Use "

@@ -67,9 +67,12 @@ class _Pickled:
 
     def array(self) -> np.ndarray:
         # Protocol 5 passes an array's bytes to a function. The earlier ones set them as its state.
-        data, dtype = (self.state[4], self.state[2]) if self.state else self.arguments[:2]
-        code = dtype.arguments[0]
-        return np.frombuffer(data, code.decode() if isinstance(code, bytes) else code)
+        if self.state:
+            _, shape, dtype, fortran, data = self.state
+        else:
+            data, dtype, shape, order = self.arguments[:4]
+            fortran = order == "F"
+        return np.frombuffer(data, dtype.arguments[0]).reshape(shape, order="F" if fortran else "C")
 
 
 class _BatchUnpickler(pickle.Unpickler):
@@ -92,7 +95,9 @@ def _parse(content: bytes, name: str, where: object) -> Labelled:
         batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in loaded.items()}
         labels = batch["labels"]
         labels = labels.array() if isinstance(labels, _Pickled) else np.array(labels, np.int32)
-        images = batch["data"].array().view(np.uint8).reshape(len(labels), 3, 32, 32)
+        images = (
+            batch["data"].array().astype(np.uint8, casting="safe", copy=False).reshape(len(labels), 3, 32, 32)
+        )
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise damaged(where, f"{name} is not a CIFAR-10 batch ({error})") from error
     # A batch of another size is a part that someone cut out on purpose.

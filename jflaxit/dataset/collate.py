@@ -16,7 +16,10 @@ _SCALARS = (int, float, complex, str, bytes, np.generic)
 def is_a(value: Any, module: str, *classes: str) -> bool:
     """`isinstance` for an optional library, which is already imported if it made the value."""
     loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
+    for name in classes if loaded else ():  # noqa: SIM110 (this runs for every field of every sample)
+        if isinstance(value, getattr(loaded, name, ())):
+            return True
+    return False
 
 
 def map_fields(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
@@ -76,7 +79,11 @@ def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         return {key: _map_leaves(function, field) for key, field in tree.items()}
     if isinstance(tree, _SCALARS):
         return tree
-    return function(tree) if kind is np.ndarray else jax.tree.map(function, tree)
+    return (
+        function(tree)
+        if kind is np.ndarray or is_a(tree, "torch", "Tensor")
+        else jax.tree.map(function, tree)
+    )
 
 
 def detach(sample: Any) -> Any:

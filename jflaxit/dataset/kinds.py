@@ -88,7 +88,7 @@ def _refuse_misuse(dataset: Any, batched: bool, collate_fn: Callable | None) -> 
         makes_batches = all(shape is not None and shape.rank and shape[0] is None for shape in shapes)
     if makes_batches:
         raise ConfigError(
-            "This pipeline's items are batches already, or have no fixed length. Pass batch_size=None to take "
+            "This pipeline's items are batches already, or vary in length. Pass batch_size=None to take "
             "them as they are, or leave the batching to the loader (with a collate_fn if lengths differ)."
         )
 

@@ -48,7 +48,8 @@ class Lsun(DataLoadersFactory):
     def build_datasets(self) -> None:
         self.dataset_train = self._dataset("train", "train")
         if any(path.is_dir() for path in self._databases("val")):
-            self.dataset_valid = self._dataset("val", "valid")
+            split = "dataset_test" if self.valid_size else "dataset_valid"
+            setattr(self, split, self._dataset("val", "valid"))
 
     def _databases(self, part: str) -> list[Path]:
         return [self._folder / f"{name}_{part}_lmdb" for name in self.class_names or ()]

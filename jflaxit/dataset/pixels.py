@@ -1,7 +1,7 @@
 """Labelled images held as 8-bit pixels, which take a quarter of the memory of their batches."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,22 +10,32 @@ from PIL import Image
 Labelled = tuple[np.ndarray, np.ndarray]
 
 _RESIZED_BYTES = 512 * 2**20
-_RESIZE_CHUNK = 256
+_RESIZE_CHUNK = 64
+_FIXED_POINT_ONE = 2**22
 
 
 def resize_images(images: np.ndarray, size: int) -> np.ndarray:
     """Resize uint8 NHWC images to `size` square, with the bits that Pillow's bilinear filter gives each.
 
-    The filter works on one axis at a time, so all images can go through it as one long strip.
+    The filter is linear and rounds after each axis, so it is two small matrix products for each image.
     """
-    count, height, width, channels = images.shape
+    _, height, width, _ = images.shape
     if (height, width) == (size, size):
         return images
-    rows = Image.fromarray(images.transpose(1, 0, 3, 2).reshape(-1, width))
-    wide = np.asarray(rows.resize((size, rows.height), Image.Resampling.BILINEAR))
-    columns = Image.fromarray(wide.reshape(height, -1))
-    both = np.asarray(columns.resize((columns.width, size), Image.Resampling.BILINEAR))
-    return np.ascontiguousarray(both.reshape(size, count, channels, size).transpose(1, 0, 3, 2))
+    across, down = _filter_weights(width, size), _filter_weights(height, size)
+    wide = images.transpose(0, 3, 1, 2).astype(across.dtype, order="C") @ np.ascontiguousarray(across.T)
+    wide += 0.5
+    both = down @ np.floor(wide, out=wide)
+    both += 0.5
+    return both.transpose(0, 2, 3, 1).astype(np.uint8, order="C")
+
+
+@lru_cache
+def _filter_weights(length: int, size: int) -> np.ndarray:
+    """Pillow's fixed-point weights, found by resizing an identity, in a type that keeps their sums exact."""
+    identity = Image.fromarray(np.eye(length, dtype=np.int32) * _FIXED_POINT_ONE)
+    weights = np.asarray(identity.resize((length, size), Image.Resampling.BILINEAR))
+    return (weights / _FIXED_POINT_ONE).astype(np.float64 if (weights % 128).any() else np.float32)
 
 
 def to_signed_unit(pixels: np.ndarray) -> np.ndarray:

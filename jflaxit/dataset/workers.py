@@ -7,6 +7,7 @@ interpreter's lock and draws from global generators. They are started afresh, si
 import mmap
 import os
 import pickle
+import signal
 import tempfile
 import warnings
 import weakref
@@ -92,7 +93,9 @@ class Workers:
         if self._idle and self._idle[-1][0] == count:
             return self._idle.pop()[1]
         self.close()
-        return loky.ProcessPoolExecutor(count, timeout=_IDLE_SECONDS, env=_WORKER_ENVIRONMENT)
+        return loky.ProcessPoolExecutor(
+            count, timeout=_IDLE_SECONDS, initializer=_leave_ctrl_c_to_the_parent, env=_WORKER_ENVIRONMENT
+        )
 
 
 def _on_threads(source: Indexed, plan: Plan, tasks: Iterator, count: int) -> Batches:
@@ -116,6 +119,10 @@ def _in_order(pool: Executor, read: Callable, tasks: Iterator, count: int, pendi
         pending.popleft()
         pending.extend(pool.submit(read, task) for task in islice(tasks, 1))
         yield batch
+
+
+def _leave_ctrl_c_to_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _stop_all(idle: list[tuple[int, Any]]) -> None:

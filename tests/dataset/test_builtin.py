@@ -58,11 +58,22 @@ def server(tmp_path, monkeypatch):
         thread.join()
 
 
-def write_cifar(folder, protocol=2):
+class Python2Pickler(pickle._Pickler):
+    """Writes text and bytes as Python 2's one string type, as in the official files."""
+
+    def save_string(self, value):
+        raw = value.encode() if isinstance(value, str) else value
+        self.write(pickle.BINSTRING + struct.pack("<i", len(raw)) + raw)
+
+    dispatch = {**pickle._Pickler.dispatch, str: save_string, bytes: save_string}
+
+
+def write_cifar(folder, protocol=2, order="C", pickler=pickle.Pickler):
     folder.mkdir(parents=True)
     data = np.random.default_rng(0).integers(256, size=(6, 4, 3072), dtype=np.uint8)
     for name, rows in zip(CIFAR_NAMES, data, strict=True):
-        (folder / name).write_bytes(pickle.dumps({b"data": rows, b"labels": [0, 3, 9, 1]}, protocol))
+        with open(folder / name, "wb") as file:
+            pickler(file, protocol).dump({b"data": np.array(rows, order=order), b"labels": [0, 3, 9, 1]})
     return data.reshape(24, 3, 32, 32).transpose(0, 2, 3, 1)
 
 
@@ -175,9 +186,17 @@ def test_the_checksum_is_of_the_content_so_that_recompressed_files_pass(tmp_path
     assert len(HandMNIST(tmp_path / "data").dataset_valid) == 10_000
 
 
-@pytest.mark.parametrize(("folder", "protocol"), [("data/cifar-10-batches-py", 2), ("data", 4), ("data", 5)])
-def test_cifar_is_read_channels_last(tmp_path, folder, protocol):
-    expected = write_cifar(tmp_path / folder, protocol) / 127.5 - 1
+@pytest.mark.parametrize(
+    ("folder", "how"),
+    [
+        ("data/cifar-10-batches-py", (2, "C", Python2Pickler)),
+        ("data", (2, "F")),
+        ("data", (4,)),
+        ("data", (5, "F")),
+    ],
+)
+def test_cifar_is_read_channels_last(tmp_path, folder, how):
+    expected = write_cifar(tmp_path / folder, *how) / 127.5 - 1
     data = Cifar10(tmp_path / "data", shuffle=False)
     images, labels = whole(data.loader_train)
     np.testing.assert_allclose(images, expected[:20], atol=1e-6)

@@ -112,6 +112,8 @@ def test_the_tensorflow_backend_raises_the_sources_own_error():
 def test_the_pytorch_backend_hands_its_options_to_pytorch():
     with pytest.raises(ValueError, match="prefetch_factor option could only be specified in multiprocessing"):
         list(DataLoader((X, Y), "pytorch", prefetch_factor=2))
+    with pytest.raises(ConfigError, match="your own PyTorch DataLoader"):
+        DataLoader((X, Y), "pytorch", sampler=[0])
     with pytest.raises(ConfigError, match="samples would repeat"):
         DataLoader(make("torch iterable"), "pytorch", num_workers=2)
 

@@ -187,5 +187,28 @@ def test_lsun_equals_torchvisions_reading_of_the_same_databases(tmp_path, monkey
     assert_same(Touched("ours").samples_train, expected)
     assert_same(cloudpickle.loads(cloudpickle.dumps(data.dataset_train)).take_batch(np.arange(5)), expected)
     assert (data.class_names, Lsun("ours", classes="tower").nsteps_train) == (["bedroom", "tower"], 1)
+    held = Lsun("ours", valid_size=2)
+    assert list(map(len, (held.dataset_train, held.dataset_valid, held.dataset_test))) == [3, 2, 2]
     with pytest.raises(DataError, match="tower_val_lmdb is damaged"):
         list(data.loader_valid)
+
+
+def test_a_subclass_written_for_jdit_trains_a_flax_network(root, tmp_path):
+    import optax
+    from flax import nnx
+
+    from jflaxit import Model, Optimizer
+    from jflaxit.trainer import ClassificationTrainer
+
+    class Trainer(ClassificationTrainer):
+        def compute_loss(self):
+            return optax.softmax_cross_entropy_with_integer_labels(self.output, self.labels).mean(), {}
+
+        def compute_valid(self):
+            return {"ACC": (self.output.argmax(-1) == self.labels).mean()}
+
+    whole_image = nnx.Conv(1, 10, (32, 32), padding="VALID", rngs=nnx.Rngs(0))
+    net = Model(nnx.Sequential(whole_image, lambda scores: scores[:, 0, 0]))
+    Trainer(tmp_path, 2, [], net, Optimizer(net.parameters(), "Adam", lr=3e-3), as_for_jdit(root), 10).train()
+    images, labels = next(iter(FashionMNIST(root, 1000).loader_valid))
+    assert (net(images).argmax(-1) == labels).mean() > 0.6

@@ -1,4 +1,3 @@
-import gc
 import os
 import random
 import threading
@@ -71,7 +70,6 @@ def two_epochs(dataset, **options):
 
 def running():
     """The threads and worker processes that are alive. Resource trackers last as long as the interpreter."""
-    gc.collect()
     children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
     return set(threading.enumerate()) | {child for child in children if "tracker" not in str(child.cmdline())}
 
