@@ -77,11 +77,11 @@ def layout(series: Iterable[tuple[str, str]]) -> Any:
     """The Custom Scalars page: one chart per key, with its curve from every tag that logs it."""
     curves: dict[str, list[str]] = {}
     for tag, key in series:
-        curves.setdefault(key, []).append(re.escape(f"{tag}/{key}") + "$")
-    categories = {
-        title: {key: ["Multiline", tags] for key, tags in curves.items() if (len(tags) > 1) == shared}
-        for title, shared in (("Training and validation", True), ("Other", False))
-    }
+        curves.setdefault(key, []).append(f"{tag}/{key}")
+    categories: dict[str, dict[str, Any]] = {"Training and validation": {}, "Other": {}}
+    for key, names in curves.items():
+        category, title = ("Training and validation", key) if len(names) > 1 else ("Other", names[0])
+        categories[category][title] = ["Multiline", [re.escape(name) + "$" for name in names]]
     return tensorboardx().summary.custom_scalars({title: c for title, c in categories.items() if c})
 
 

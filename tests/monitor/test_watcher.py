@@ -124,7 +124,7 @@ def test_a_metrics_curves_share_a_chart_also_when_it_comes_late(tmp_path, board)
     assert charts(board()) == {
         "loss": ["Train_D/loss", "Valid/loss"],
         "loss (x2)": ["Train_D/loss (x2)", "Valid/loss (x2)"],
-        "ACC": ["Valid/ACC"],
+        "Valid/ACC": ["Valid/ACC"],
     }
 
 
@@ -165,7 +165,7 @@ def test_a_watcher_touches_nothing_until_it_writes_and_starts_anew_after_an_over
     RunFolder(tmp_path).clear()
     watcher.scalars({"a": 2}, 1)
     get = board()
-    assert curve(get, "Train/a") == [(1, 2)] and charts(get) == {"a": ["Train/a"]}
+    assert curve(get, "Train/a") == [(1, 2)] and charts(get) == {"Train/a": ["Train/a"]}
 
 
 @contextmanager
