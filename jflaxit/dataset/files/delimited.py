@@ -127,12 +127,9 @@ def _records(lines: list[str], layout: Layout) -> Iterator[list[str] | None]:
     start = layout.lines_above
 
     @functools.cache
-    def labels() -> set[str]:
-        """The cells at the edge of those lines that hold a whole row and no quote."""
-        plain = (
-            line for line in lines if '"' not in line and line.count(layout.separator) == layout.width - 1
-        )
-        return {cell for line in plain for cell in _outer_cells(line, layout.separator)} - {""}
+    def edge_cells(side: int) -> set[str]:
+        """The first (0) or last (-1) cells of the lines that hold no quote."""
+        return {line.split(layout.separator)[side].strip() for line in lines if '"' not in line} - {""}
 
     while start < len(lines):
         rest = map(lines.__getitem__, range(start, len(lines)))
@@ -142,7 +139,7 @@ def _records(lines: list[str], layout: Layout) -> Iterator[list[str] | None]:
             for cells in reader:
                 doubtful = reader.line_num > done + 1 or len(cells) < layout.width
                 if doubtful and _are_plain_rows(
-                    lines[start + done : start + reader.line_num], layout, labels
+                    lines[start + done : start + reader.line_num], layout, edge_cells
                 ):
                     break
                 yield cells
@@ -157,7 +154,7 @@ def _records(lines: list[str], layout: Layout) -> Iterator[list[str] | None]:
         start += end
 
 
-def _are_plain_rows(span: list[str], layout: Layout, labels: Callable[[], set[str]]) -> bool:
+def _are_plain_rows(span: list[str], layout: Layout, edge_cells: Callable[[int], set[str]]) -> bool:
     """Whether the lines that two quotes join are more likely rows of their own."""
     separator, lines = layout.separator, [line for line in span if line.strip()]
     if layout.width == 1 or any(line.count(separator) < layout.width - 1 for line in lines):
@@ -166,14 +163,9 @@ def _are_plain_rows(span: list[str], layout: Layout, labels: Callable[[], set[st
         return True
     if len(lines) < 2 or any(line.count(separator) >= layout.width for line in lines):
         return False
-    # Prose does hold commas, so ask for more: a label from other rows, right at the line break.
-    return (
-        _outer_cells(lines[0], separator)[1] in labels() or _outer_cells(lines[1], separator)[0] in labels()
-    )
-
-
-def _outer_cells(line: str, separator: str) -> tuple[str, str]:
-    return line.partition(separator)[0].strip(), line.rpartition(separator)[2].strip()
+    # Prose does hold commas, so ask for more: the label of other rows, right at the first line break.
+    label_last = lines[0].split(separator)[-1].strip() in edge_cells(-1)
+    return label_last or all(line.split(separator)[0].strip() in edge_cells(0) for line in lines[:2])
 
 
 def _lone_line(line: str, layout: Layout) -> list[str] | None:
