@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from flax import linen, nnx
 
 from jflaxit.errors import ConfigError
 from jflaxit.model import Model
-from jflaxit.model.binding import dotted
+from jflaxit.model.taps import layers_of, tap
 from jflaxit.monitor import Watcher
 
 _MIN_MAP_SIDE = 64
@@ -34,7 +34,7 @@ class FeatureVisualization:
     @property
     def layers_names(self) -> list[str]:
         """The dotted name of every layer, such as "encoder.layers.0"."""
-        return list(_layers(self.model.module))
+        return list(layers_of(self.model.module))
 
     def trace_activation(self, input_tensor: Any, block_names: str | Sequence[str]) -> dict[str, np.ndarray]:
         """The outputs of the layers `block_names` for a batch, or for a tuple of the model's arguments.
@@ -45,7 +45,7 @@ class FeatureVisualization:
         arguments = input_tensor if isinstance(input_tensor, tuple | list) else (input_tensor,)
         outputs: dict[str, list[np.ndarray]] = {name: [] for name in names}
 
-        def record(name: str, output: Any) -> None:
+        def record(name: str, args: tuple, output: Any) -> None:
             # A callback, because the layer may be inside the model's own jit, scan or remat.
             for array in jax.tree.leaves(output)[:1]:
                 jax.debug.callback(lambda value: outputs[name].append(np.array(value)), array, ordered=True)
@@ -53,19 +53,18 @@ class FeatureVisualization:
         def record_linen(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
             output = method(*args, **kwargs)
             if context.method_name == "__call__" and (name := ".".join(context.module.path)) in outputs:
-                record(name, output)
+                record(name, args, output)
             return output
 
         with self.model.evaluating():
             module = self.model.copy(self.model.values(), key=None).module
         module.eval()
-        layers = _layers(module)
+        layers = layers_of(module)
         for name in names:
             if name not in layers:
                 near = difflib.get_close_matches(str(name), layers, n=20, cutoff=0)
                 raise ConfigError(f"The model has no layer {name!r}. The closest of `layers_names`: {near}.")
-            if callable(layers[name]):
-                _tap(layers[name], name, record)
+            tap(layers[name], partial(record, name))
         with linen.intercept_methods(record_linen):
             module(*arguments)
         jax.effects_barrier()
@@ -99,30 +98,6 @@ class FeatureVisualization:
             maps = _as_maps(activation, limit=int(np.prod(grid_size)))
             self.watcher.image(maps, global_step, f"Features/{name}", grid_size, value_range=(0, 1))
         return activations
-
-
-def _layers(module: nnx.Module) -> dict[str, nnx.Module]:
-    modules = nnx.iter_modules(module)
-    return {
-        dotted(path): layer for path, layer in modules if path and not isinstance(layer, nnx.List | nnx.Dict)
-    }
-
-
-def _tap(layer: nnx.Module, name: str, record: Callable[[str, Any], None]) -> None:
-    """Make a layer report its output. It keeps its attributes and type, which its parent may rely on."""
-    object.__setattr__(layer, "__class__", _tapped(type(layer)))
-    layer.report_output = lambda output: record(name, output)  # type: ignore[attr-defined]
-
-
-@cache
-def _tapped(kind: type[Any]) -> type:
-    class Tapped(kind):
-        def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            output = super().__call__(*args, **kwargs)
-            self.report_output(output)
-            return output
-
-    return Tapped
 
 
 def _as_maps(activation: np.ndarray, limit: int) -> np.ndarray:

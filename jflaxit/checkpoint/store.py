@@ -116,8 +116,16 @@ class Store:
         if (self.folder / name).exists():
             shutil.rmtree((self.folder / name).rename(self.folder / f"{name}{_UNFINISHED}.old"))
 
+    def clear(self) -> None:
+        """Remove the checkpoints, oldest first, and nothing else that the folder holds."""
+        for name in self.names():
+            self.remove(name)
+        for path in self.folder.glob("step-*-epochs-*.damaged"):
+            shutil.rmtree(path)
+        self.remove_unfinished()
+
     def remove_unfinished(self) -> None:
-        for path in self.folder.glob(f"step-*{_UNFINISHED}*"):
+        for path in self.folder.glob(f"step-*-epochs-*{_UNFINISHED}*"):
             shutil.rmtree(path, ignore_errors=True)
 
 

@@ -78,8 +78,16 @@ def decode(encoded: Any, arrays: list[Any], current: Any) -> Any:
         return jax.random.wrap_key_data(arrays[content], impl=encoded[2])
     if kind in ("jax", "numpy", "scalar"):
         array = np.array(arrays[content])
+        if kind == "numpy" and _can_hold(current, array):
+            current[...] = array
+            return current
         return jnp.asarray(array) if kind == "jax" else array if kind == "numpy" else array[()]
     return _load_into(kind, content, arrays, current)
+
+
+def _can_hold(current: Any, array: np.ndarray) -> bool:
+    is_writable = isinstance(current, np.ndarray) and current.flags.writeable
+    return is_writable and (current.shape, current.dtype) == (array.shape, array.dtype)
 
 
 def _load_into(kind: str, content: Any, arrays: list[Any], current: Any) -> Any:

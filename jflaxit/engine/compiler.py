@@ -24,6 +24,8 @@ class Compiler:
     def __init__(self, host: Watched, placement: Placement) -> None:
         self.host, self.placement = host, placement
         self.history = History()
+        #: For the latest compilations that a changed value has caused, its path.
+        self.causes: deque[str] = deque(maxlen=100)
         self._jobs: dict[Hashable, tuple[Job, deque[tuple[Any, Program]]]] = {}
 
     def move_to(self, devices: list[Any]) -> None:
@@ -77,7 +79,9 @@ class Runner:
         program = Program(traced, self._compiler.placement, self._may_loop, alike[-8:])
         description = self._task.describe(self._job.survey(self._task.roots).leaves)
         self._programs.append(((batch.signature, description), program))
-        self._look()
+        survey = self._look()
+        if alike and program.is_new and (cause := survey.difference(alike[-1].trace.tokens)):
+            self._compiler.causes.append(cause)
         return program
 
     def _check_retraces(self, assignments: list, is_retrace: bool) -> None:

@@ -51,6 +51,7 @@ class Program:
         ) != shapes_of([trace.inputs[0][index] for index in trace.written])
         self.capacity = self._capacity() if may_loop else 1
         twin = next((other for other in earlier if self._is_twin(other)), None)
+        self.is_new = twin is None
         self._compiled: Any = twin._compiled if twin else self._compile()
 
     def _capacity(self) -> int:

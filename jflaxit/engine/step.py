@@ -66,9 +66,13 @@ class Step:
         self.take_back_loans()
         return model.copy(model.values(), self.next_key() if model.binding.layout.is_random else None)
 
+    @property
+    def is_outermost(self) -> bool:
+        """False under a hook's own grad, vmap or scan, whose values cannot leave that transformation."""
+        return core.get_opaque_trace_state() == self._level
+
     def _may_change(self, model: Model) -> bool:
-        # State computed under a hook's own grad, vmap or scan cannot leave that transformation.
-        return self.training and not model.is_evaluating and core.get_opaque_trace_state() == self._level
+        return self.training and not model.is_evaluating and self.is_outermost
 
     def call(self, model: Model, method: str, args: tuple, kwargs: dict) -> Any:
         copy = self._copy(model)
@@ -100,7 +104,7 @@ class Step:
             self._level, self._loans = outer, []
 
     def iterate(self, opt: Optimizer, hook: Callable[[], Any], tag: str) -> None:
-        if not self.training or core.get_opaque_trace_state() != self._level:
+        if not self.training or not self.is_outermost:
             raise HookError(
                 "_train_iteration belongs in train_step or train_epoch, not in validation, in another loss "
                 "hook or inside a JAX transformation."

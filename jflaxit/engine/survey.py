@@ -119,11 +119,18 @@ class Survey:
         self._own_packages = {cls.__module__.partition(".")[0] for cls in type(host).__mro__}
         self._own_packages -= {"jflaxit", *sys.stdlib_module_names}
         self._seen: dict[Any, int] = {}
+        self._paths: list[tuple[int, str]] = []
         self._library_depth = 0
 
     @property
     def arguments(self) -> list[Leaf]:
         return [leaf for leaf in self.leaves if leaf.is_argument]
+
+    def difference(self, tokens: list[Any]) -> str | None:
+        """The path of the first value that is not as an earlier survey found it."""
+        pairs = enumerate(zip(self.tokens, tokens, strict=False))
+        index = next((index for index, (mine, theirs) in pairs if mine != theirs), None)
+        return None if index is None else [path for start, path in self._paths if start <= index][-1]
 
     def restore(self) -> None:
         """Put back every value as it was when surveyed."""
@@ -150,6 +157,7 @@ class Survey:
             )
         if path in self._history.volatile or value is self._host:
             return
+        self._paths.append((len(self.tokens), path))
         if isinstance(value, _TEXT):
             self.tokens.append(value)
         elif isinstance(value, int | float | np.generic | np.ndarray | jax.Array):

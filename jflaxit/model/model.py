@@ -5,9 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +14,12 @@ from flax import linen, nnx
 
 from jflaxit.devices import DeviceIds, describe_devices, resolve_devices
 from jflaxit.errors import ConfigError, HookError
+from jflaxit.logdir import RunFolder
 from jflaxit.model.binding import Binding, Copy, plain_attributes
 from jflaxit.model.initialize import Initializer, redraw_kernels
 from jflaxit.model.linen import LinenModule
 from jflaxit.model.parameters import Parameter, Parameters
-from jflaxit.model.weights import check_fit, read_weights, write_weights
+from jflaxit.model.weights import check_fit, point_parts, read_weights, write_weights
 from jflaxit.positions import checked_positions
 from jflaxit.scope import Cell, active_scope, traced_scope
 
@@ -215,10 +214,10 @@ class Model:
         self.binding.push()
 
     def check_point(self, model_name: str, epoch: int, logdir: str | os.PathLike = "log") -> None:
-        self.save_weights(_point_path(model_name, epoch, logdir))
+        self.save_weights(RunFolder(logdir).path(*point_parts(model_name, epoch)))
 
     def load_point(self, model_name: str, epoch: int, logdir: str | os.PathLike = "log") -> None:
-        self.load_weights(_point_path(model_name, epoch, logdir))
+        self.load_weights(RunFolder(logdir).path(*point_parts(model_name, epoch)))
 
 
 class ModelPart:
@@ -232,7 +231,3 @@ class ModelPart:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(getattr(self.model.module, self.part_name), name)
-
-
-def _point_path(model_name: str, epoch: int, logdir: str | os.PathLike) -> Path:
-    return Path(logdir, "checkpoint", f"Weights_{quote(model_name, safe='')}_{int(epoch)}.safetensors")

@@ -15,6 +15,11 @@ FORMAT_VERSION = 1
 _VERSION_KEY = "jflaxit_weights_version"
 
 
+def point_parts(model_name: str, epoch: int) -> tuple[str, str]:
+    """Where in a logdir a model's weights of an epoch are."""
+    return "checkpoint", f"Weights_{model_name}_{int(epoch)}.safetensors"
+
+
 def write_weights(path: str | os.PathLike, weights: Mapping[str, Any]) -> None:
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

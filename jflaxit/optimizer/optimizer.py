@@ -1,7 +1,8 @@
 """`Optimizer`: an update rule on some parameters, with its learning rate and what changes that."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -125,6 +126,18 @@ class Optimizer:
             self.rate.value *= self.lr_decay
         else:
             self.lr = reset_lr
+
+    @contextmanager
+    def following(self, schedule: Callable[[Any], Any]) -> Iterator[None]:
+        """For a while, take the rate from `schedule` alone, counting updates from now."""
+        before = self._schedule, self.rate.value, self.decay_position, self.lr_reset
+        done = int(self.state.value["updates"])
+        self._schedule = lambda updates: schedule(updates - done)
+        self.rate.value, self.decay_position, self.lr_reset = 1.0, None, {}
+        try:
+            yield
+        finally:
+            self._schedule, self.rate.value, self.decay_position, self.lr_reset = before
 
     def _refuse_in_step(self) -> None:
         if traced_scope():

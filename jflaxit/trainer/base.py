@@ -12,7 +12,8 @@ from jflaxit.engine import Engine
 from jflaxit.errors import ConfigError, HookError
 from jflaxit.monitor import Loger, Performance, Watcher
 from jflaxit.optimizer import Optimizer
-from jflaxit.positions import fires_at
+from jflaxit.positions import checked_count, fires_at
+from jflaxit.trainer import diagnose
 from jflaxit.trainer.parts import find, models_of
 from jflaxit.trainer.run import Run
 from jflaxit.trainer.run.best import Best, direction_of
@@ -50,11 +51,14 @@ class SupTrainer(Stages):
         self.history: History = {}
         self.input: Any = None
         self.ground_truth: Any = None
+        self._build_machinery()
+        self.performance = Performance(self.devices)
+
+    def _build_machinery(self) -> None:
         self._engine = Engine(self, self._choose_devices)
         self._run = Run(self)
         self.watcher: Watcher = self._run.folder.watcher
         self.loger: Loger = self._run.folder.loger
-        self.performance = Performance(self.devices)
 
     def train(self, resume: bool = False, overwrite: bool = False) -> History:
         """Train until `nepochs` are done, and return each epoch's metrics.
@@ -75,8 +79,7 @@ class SupTrainer(Stages):
                 self._run.end_epoch()
             self._run.saving.save(self.keep_last)
             self.test()
-            with self._evaluating():
-                self._watch_end()
+            self._finish_logs()
         return self.history
 
     def train_epoch(self) -> None:
@@ -126,15 +129,17 @@ class SupTrainer(Stages):
         return self._engine.next_key()
 
     def _record_configs(self) -> None:
-        parts: dict[str, Any] = {**models_of(self), **find(self, Optimizer), **find(self, DataLoadersFactory)}
-        configs = {name: part.configure for name, part in parts.items()}
-        configs["trainer"] = self.configure
+        configs = self._configs()
         if not self.step:
             self.watcher.hparams(configs)
             for name, model in models_of(self).items():
                 self.watcher.graph(model, name)
         for name, config in (configs | {"performance": self.performance.configure}).items():
             self.loger.regist_config(name, config, self.step, self.current_epoch)
+
+    def _configs(self) -> dict[str, dict[str, Any]]:
+        parts: dict[str, Any] = {**models_of(self), **find(self, Optimizer), **find(self, DataLoadersFactory)}
+        return {name: part.configure for name, part in (parts | {"trainer": self}).items()}
 
     def _change_lr(self) -> None:
         for opt in find(self, Optimizer).values():
@@ -143,8 +148,19 @@ class SupTrainer(Stages):
     def _check_point(self) -> None:
         for name, model in models_of(self).items():
             if fires_at(model.check_point_pos, self.current_epoch):
-                model.check_point(name, self.current_epoch, self._run.folder.files.root)
-                self._run.pin()
+                self._run.pin(name, model)
+
+    def debug(self, batches: int = 3) -> diagnose.Report:
+        """Try every stage on a few batches, and print and return what is wrong. Nothing is changed."""
+        report = diagnose.debug(self, checked_count("batches", batches))
+        print(report)
+        return report
+
+    def find_lr(
+        self, opt: Optimizer | None = None, start: float = 1e-6, end: float = 10.0, steps: int = 100
+    ) -> diagnose.RateCurve:
+        """Train for `steps` updates at a rate that rises from `start` to `end`, then undo that."""
+        return diagnose.find_lr(self, opt, start, end, steps)
 
     def load_best(self) -> None:
         """Give the models the weights of the best epoch of the run in the logdir."""
@@ -188,7 +204,7 @@ class SupTrainer(Stages):
 
     def _announce(self) -> None:
         resumed = f", from step {self.step}" if self.step else ""
-        if any(model.verbose for model in models_of(self).values()):
+        if not self._run.is_quiet and any(model.verbose for model in models_of(self).values()):
             print(
                 f"{type(self).__name__} on {describe_devices(self.devices)}{resumed}; logs in {self.logdir}"
             )
@@ -209,6 +225,14 @@ class SupTrainer(Stages):
         for name, model in models_of(self).items():
             if model in trained:
                 self.watcher.model_params(model, self.step, name)
+
+    def _finish_logs(self) -> None:
+        with self._evaluating():
+            self._watch_end()
+        last = {
+            f"{tag}/{key}": curve[-1] for tag, keys in self.history.items() for key, curve in keys.items()
+        }
+        self.watcher.hparams(self._configs(), last)
 
     def _watch_end(self) -> None:
         """Log what is shown once for the whole run."""

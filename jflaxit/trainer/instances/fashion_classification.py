@@ -7,6 +7,7 @@ import optax
 from flax import nnx
 
 from jflaxit.dataset import FashionMNIST
+from jflaxit.dataset.augment import RandomFlip, RandomShift
 from jflaxit.devices import DeviceIds
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
@@ -69,7 +70,7 @@ class FashionClassTrainer(ClassificationTrainer):
 
 def start_fashionClassTrainer(
     gpus: DeviceIds = None,
-    nepochs: int = 12,
+    nepochs: int = 20,
     run_type: str = "train",
     *,
     logdir: str | os.PathLike | None = None,
@@ -80,7 +81,8 @@ def start_fashionClassTrainer(
     overwrite: bool = False,
 ) -> FashionClassTrainer:
     """Train `FashionNet`, or with `simple` `SimpleModel`, and return the trainer."""
-    datasets = FashionMNIST(data, batch_size=64, size=32 if simple else 28, sample=sample)
+    augment = [RandomFlip(), RandomShift(1)]
+    datasets = FashionMNIST(data, batch_size=64, size=32 if simple else 28, sample=sample, augment=augment)
     net = Model((SimpleModel if simple else FashionNet)(rngs=nnx.Rngs(0)), gpus)
     steps = max(nepochs * len(datasets.loader_train), 10)
     rate = optax.warmup_cosine_decay_schedule(1e-4, 1e-3 if simple else 5e-3, steps // 8, steps)

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from jflaxit.checkpoint import Store
 from jflaxit.errors import LogdirError
 from jflaxit.logdir import RunFolder
 from jflaxit.monitor import Loger, Watcher
 
+# Changed by every trainer that takes the logdir, so that an earlier one notices.
+_OWNER = ("checkpoint", "owner")
 _NOT_DELAYED = ("position", "rewind", "flush", "close")
 
 
@@ -16,6 +19,7 @@ class Folder:
     def __init__(self, logdir: Any) -> None:
         self.files = RunFolder(logdir)
         self.watcher, self.loger = Watcher(logdir), Loger(logdir)
+        self.store = Store(self.files.path("checkpoint"))
         self._token: str | None = None
         # What a constructor logs waits here, until it is known that the logdir is this run's.
         self._delayed: list[Callable[[], Any]] = []
@@ -34,11 +38,15 @@ class Folder:
     @property
     def is_mine(self) -> bool:
         """Whether the run in the logdir is this trainer's, and no other has written there since."""
-        path = self.files.path("checkpoint", "owner")
+        path = self.files.path(*_OWNER)
         return self._token is not None and path.is_file() and path.read_text() == self._token
 
+    @property
+    def holds_other_run(self) -> bool:
+        return not self.is_mine and (self.files.holds_run or bool(self.store.names()))
+
     def refuse_other_run(self) -> None:
-        if self.files.holds_run and not self.is_mine:
+        if self.holds_other_run:
             raise LogdirError(
                 f"{self.files.root} holds another run. Go on with it by train(resume=True) or --resume, "
                 "replace it by train(overwrite=True) or --overwrite, or choose another logdir."
@@ -46,13 +54,13 @@ class Folder:
 
     def clear(self) -> None:
         self.close()
+        self.store.clear()
         self.files.clear()
         self._token = None
 
     def take(self, is_new: bool) -> None:
         self._token = uuid.uuid4().hex
-        self.files.claim("checkpoint")
-        self.files.write(self._token.encode(), "checkpoint", "owner")
+        self.files.write(self._token.encode(), *_OWNER)
         for monitor, name in self._shadowed:
             delattr(monitor, name)
         delayed, self._delayed, self._shadowed = self._delayed, [], []

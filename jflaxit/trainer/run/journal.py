@@ -48,6 +48,7 @@ class Journal:
         self.progress: Progress | None = None
         #: For each tag, the running totals of this epoch's metrics.
         self.totals: dict[str, dict[str, list[float]]] = {}
+        self.copy_to: list[Emitted] | None = None
         self._pending: deque[Emitted] = deque()
         self.restart()
 
@@ -59,6 +60,8 @@ class Journal:
 
     def add(self, emitted: Emitted) -> None:
         self._pending.append(emitted)
+        if self.copy_to is not None:
+            self.copy_to.append(emitted)
 
     def poll(self) -> None:
         """Now and then, log what the device has finished, without waiting for the rest."""
@@ -102,7 +105,7 @@ class Journal:
             bends = np.concatenate([[True], (rates[1:-1] != rates[:-2]) | (rates[1:-1] != rates[2:]), [True]])
             bends = bends[: len(rates)]
             name = next((k for k, opt in find(trainer, Optimizer).items() if opt is tag.source), tag.name)
-            trainer.watcher.scalar_series("Learning rate", steps[bends], {name: rates[bends]})
+            trainer.watcher.scalar_series("learning_rate", steps[bends], {name: rates[bends]})
 
     def _log_speed(self, taken: list[Emitted], newest: dict[str, float]) -> None:
         first, samples = self._tick, 0
@@ -113,7 +116,7 @@ class Journal:
         now = time.perf_counter()
         if samples:
             speed = {"samples_per_second": samples / (now - self._written_at)}
-            self._trainer.watcher.scalars(speed, self._tick, tag="Speed")
+            self._trainer.watcher.scalars(speed, self._tick, tag="speed")
         self._written_at = now
         if self.progress:
             self.progress.advance(self._tick - first, samples, newest)

@@ -11,6 +11,8 @@ from jflaxit.checkpoint.snapshot import load_arrays
 from jflaxit.checkpoint.store import name_for
 from jflaxit.dataset import DataLoader, DataLoadersFactory
 from jflaxit.errors import CheckpointError, ConfigError, JflaxitError
+from jflaxit.model import Model
+from jflaxit.model.weights import point_parts
 from jflaxit.monitor import Progress
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import find, models_of
@@ -27,9 +29,9 @@ class Run:
         self.folder = Folder(trainer.logdir)
         self.journal = Journal(trainer)
         self.state = RunState(trainer, self.journal)
-        self.saving = Saving(self.folder.files.path("checkpoint"))
+        self.saving = Saving(self.folder.store)
         self._interrupts = Interrupts()
-        self.is_live = False
+        self.is_live = self.is_quiet = False
         self._ended_well = True
         #: This epoch's results by tag, and the step at which its training began.
         self._results: dict[str, dict[str, float]] = {}
@@ -50,7 +52,8 @@ class Run:
         with self._interrupts.deferred(), self.folder.files.lock():
             is_new = self._open(resume, overwrite)
             self.is_live, self._ended_well = True, False
-            self.journal.progress = Progress(self._trainer.nepochs, self.state.position.epochs_done + 1)
+            progress = Progress(self._trainer.nepochs, self.state.position.epochs_done + 1)
+            self.journal.progress = None if self.is_quiet else progress
             self.saving.restart_clock()
             try:
                 yield
@@ -60,7 +63,7 @@ class Run:
                 self._rescue(error, is_new)
                 raise
             finally:
-                self.journal.progress.close()
+                progress.close()
                 self.is_live, self.journal.progress = False, None
                 self.folder.close()
 
@@ -81,7 +84,7 @@ class Run:
             self.folder.refuse_other_run()
         if snapshot is None:
             self.folder.clear()
-            self.saving = Saving(self.saving.store.folder)
+            self.saving = Saving(self.folder.store)
         else:
             self.saving.store.remove_unfinished()
             self.folder.rewind(snapshot.state["logs"])
@@ -117,7 +120,7 @@ class Run:
 
     @property
     def may_log(self) -> bool:
-        return self.is_live or self.folder.is_mine or not self.folder.files.holds_run
+        return self.is_live or not self.folder.holds_other_run
 
     def begin_epoch(self) -> bool:
         """Whether there is another epoch. If so, the trainer and its loaders are now at that epoch."""
@@ -135,12 +138,12 @@ class Run:
         for loader in loaders:
             if isinstance(loader, DataLoader):
                 loader.seek(position.epochs_done)
-        assert self.journal.progress
-        self.journal.progress.start_epoch(
-            trainer.current_epoch,
-            trainer._data.nsteps_train if trainer._data else None,
-            position.batches_done,
-        )
+        if self.journal.progress:
+            self.journal.progress.start_epoch(
+                trainer.current_epoch,
+                trainer._data.nsteps_train if trainer._data else None,
+                position.batches_done,
+            )
         return True
 
     def train_on(self, step: Callable[[Any], None], loader: Any) -> None:
@@ -216,8 +219,10 @@ class Run:
             trainer.loger.write(trainer.step, trainer.current_epoch, self._results[tag], tag)
             trainer.watcher.scalars(self._results[tag], trainer.step, tag)
 
-    def pin(self) -> None:
-        """Have this epoch's checkpoint written, and kept for good."""
+    def pin(self, name: str, model: Model) -> None:
+        """Write a model's weights, and have this epoch's checkpoint written and kept for good."""
+        files, epoch = self.folder.files, self._trainer.current_epoch
+        model.save_weights(files.claim(*point_parts(name, epoch)))
         self.state.position.pinned.append(name_for(self._trainer.step, self._trainer.current_epoch))
         self._must_save = True
 
@@ -240,10 +245,10 @@ class Run:
         if self._must_save or self.saving.is_due(trainer.save_every):
             self._must_save = False
             self.saving.save(trainer.keep_last)
-        assert self.journal.progress
-        self.journal.progress.end_epoch(
-            {f"{tag}/{k}": v for tag, row in results.items() for k, v in row.items()}
-        )
+        if self.journal.progress:
+            self.journal.progress.end_epoch(
+                {f"{tag}/{k}": v for tag, row in results.items() for k, v in row.items()}
+            )
         self.stop_if_interrupted()
 
     def load_best(self) -> None:

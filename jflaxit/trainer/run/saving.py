@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,8 +31,8 @@ def _refuse_broken_weights(snapshot: Snapshot) -> None:
 
 
 class Saving:
-    def __init__(self, folder: Path) -> None:
-        self.store = Store(folder)
+    def __init__(self, store: Store) -> None:
+        self.store = store
         #: The newest point that the run can be resumed from. It is saved if the run fails.
         self.latest: Snapshot | None = None
         # The best epoch waits in memory for the next save, so that quick epochs do not each cost one.
@@ -43,6 +42,7 @@ class Saving:
         self._saved_at, self._duration = time.monotonic(), 0.0
 
     def note(self, snapshot: Snapshot, is_best: bool = False) -> None:
+        _refuse_broken_weights(snapshot)
         self.latest = snapshot
         if is_best:
             self._best = snapshot
@@ -66,7 +66,6 @@ class Saving:
 
         def write() -> None:
             started = time.monotonic()
-            _refuse_broken_weights(latest)
             for snapshot in [latest] if best is None or best is latest else [best, latest]:
                 self.store.write(name_of(snapshot), snapshot)
             self._prune(latest, keep_last)

@@ -9,7 +9,7 @@ import numpy as np
 from jflaxit.monitor import Watcher
 from jflaxit.trainer.previews import images_in
 
-_MISTAKES, _PROJECTED, _MAX_CLASSES = 32, 500, 1000
+_MISTAKES, _PROJECTED, _MAX_CLASSES = 16, 500, 1000
 # The share of a run's time that drawing may take. Quicker epochs are not all drawn; the last always is.
 _BUDGET = 0.02
 

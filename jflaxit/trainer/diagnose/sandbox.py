@@ -1,0 +1,80 @@
+"""Lets a trainer run on a few batches in a temporary logdir, and then undoes all of it."""
+
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+from unittest.mock import patch
+
+from jflaxit.dataset import DataLoader, DataLoadersFactory
+from jflaxit.dataset.collate import take_rows
+from jflaxit.dataset.sources import OneShot
+from jflaxit.engine import Emitted, Tag
+from jflaxit.engine.batches import Batch
+from jflaxit.engine.survey import History, Survey
+from jflaxit.errors import HookError
+from jflaxit.trainer.parts import find
+from jflaxit.trainer.run.journal import Columns
+
+SPLITS = ("loader_train", "loader_valid", "loader_test")
+_SAMPLES_IN_A_PEEK = 16
+
+
+def first_batches(loader: DataLoader, count: int) -> Iterator[Any]:
+    """Up to `count` batches. The loader stays where it is, and a generator loses no sample."""
+    if isinstance(loader.source, OneShot):
+        size = loader.batch_size or _SAMPLES_IN_A_PEEK
+        samples = loader.peek(count * size)
+        for start in range(0, Batch(samples).samples, size):
+            yield take_rows(samples, lambda _, start=start: slice(start, start + size))  # type: ignore[misc]
+        return
+    position = loader.state_dict()
+    try:
+        loader.seek(0)
+        with closing(iter(loader)) as batches:  # type: ignore[type-var]
+            yield from itertools.islice(batches, count)
+    finally:
+        loader.load_state_dict(position)
+
+
+def _surveys(trainer: Any) -> Iterator[Survey]:
+    for name in list(vars(trainer)):
+        survey = Survey(trainer, History(), None)
+        with suppress(HookError):
+            survey.add_attribute(name)
+        yield survey
+
+
+@contextmanager
+def sandbox(trainer: Any, batches_for: Callable[[str, DataLoader], list]) -> Iterator[list[Emitted]]:
+    """Yields the list that the records of all training steps go to."""
+    with ExitStack() as undo:
+        for survey in _surveys(trainer):
+            undo.callback(survey.restore)
+        undo.enter_context(patch.dict(vars(trainer)))
+        for data in find(trainer, DataLoadersFactory).values():
+            loaders = {split: getattr(data, split) for split in SPLITS if getattr(data, split) is not None}
+            few = {
+                split: DataLoader(batches_for(split, loader), batch_size=None)
+                for split, loader in loaders.items()
+            }
+            undo.enter_context(patch.dict(vars(data), few, _previews={}))
+        for loader in find(trainer, DataLoader).values():
+            undo.callback(loader.load_state_dict, loader.state_dict())
+        trainer.logdir = undo.enter_context(tempfile.TemporaryDirectory(prefix="jflaxit-trial-"))
+        trainer._build_machinery()
+        run, records = trainer._run, list[Emitted]()
+        undo.callback(run.state.restore, run.state.capture(everything=True), "The trainer's state")
+        run.is_quiet, run.journal.copy_to = True, records
+        run.state.position.epochs_done, run.state.position.rates_step = trainer.current_epoch, trainer.step
+        yield records
+
+
+def fetched(records: list[Emitted]) -> Iterator[tuple[int, Tag, dict[str, Any]]]:
+    """(step, tag, values) in the order in which the steps made them."""
+    for emitted in records:
+        columns: list[tuple[Tag, Columns]] = emitted.fetch()
+        for row in range(emitted.count):
+            for tag, values in columns:
+                yield emitted.first_tick + row, tag, {key: column[row] for key, column in values.items()}

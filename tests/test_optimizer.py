@@ -1,0 +1,193 @@
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jflaxit import Model, Optimizer
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.errors import ConfigError
+from tests.helpers import Classifier, Net, assert_same, blobs, classifier, cross_entropy, read_csv, weights
+
+NET = Model(Net(), verbose=False)
+
+
+def in_order(count=22, batch_size=8, valid=None):
+    return DataLoadersFactory.from_datasets(blobs(count), valid, batch_size=batch_size, shuffle=False)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("name", "arguments", "own"),
+    [
+        ("SGD", {"weight_decay": 0.01}, {}),
+        ("SGD", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.01}, {"clip_norm": 0.5}),
+        ("SGD", {"momentum": 0.9, "dampening": 0.3, "maximize": True}, {"clip_value": 0.1}),
+        ("Adam", {"weight_decay": 0.1}, {}),
+        ("Adam", {"betas": (0.5, 0.7), "amsgrad": True, "eps": 1e-3}, {}),
+        ("AdamW", {}, {}),
+        ("AdamW", {"weight_decay": 0.3, "foreach": False}, {"accumulate": 2}),
+        ("RMSprop", {"weight_decay": 2e-5, "momentum": 0}, {}),
+        ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "eps": 1e-3}, {}),
+        ("Adagrad", {"weight_decay": 0.01}, {}),
+        ("Adagrad", {"initial_accumulator_value": 0.5}, {}),
+    ],
+)
+def test_pytorchs_names_give_pytorchs_weights(tmp_path, name, arguments, own):
+    import torch
+
+    module = Net()
+    module.unused = Net(seed=1).head
+    opt = {"optimizer": name, "lr": 0.02, "lr_decay": 0.5, **arguments, **own}
+    trainer = classifier(tmp_path, epochs=4, module=module, data=in_order(), opt=opt)
+    theirs = {key: torch.tensor(value, requires_grad=True) for key, value in weights(trainer.net).items()}
+    trainer.train()
+
+    optimizer = getattr(torch.optim, name)(theirs.values(), lr=0.02, **arguments)
+    decay = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    (x, y), step, accumulate = map(torch.tensor, blobs(22)), 0, own.get("accumulate", 1)
+    for _ in range(4):
+        for inputs, labels in zip(x.split(8), y.split(8), strict=True):
+            hidden = torch.tanh(inputs @ theirs["0.body.kernel"] + theirs["0.body.bias"])
+            scores = hidden @ theirs["0.head.kernel"] + theirs["0.head.bias"]
+            (torch.nn.functional.cross_entropy(scores, labels) / accumulate).backward()
+            if (step := step + 1) % accumulate == 0:
+                torch.nn.utils.clip_grad_value_(theirs.values(), own.get("clip_value", np.inf))
+                torch.nn.utils.clip_grad_norm_(theirs.values(), own.get("clip_norm", np.inf))
+                optimizer.step()
+                optimizer.zero_grad()
+        decay.step()
+    assert_same({key: value.detach().numpy() for key, value in theirs.items()}, weights(trainer.net), 1e-5)
+
+
+@pytest.mark.parametrize("rule", ["rmsprop", optax.rmsprop, lambda rate, decay: optax.rmsprop(rate, decay)])
+def test_optax_names_and_factories_work_as_in_optax(rule):
+    net = Model(Net(), verbose=False)
+    opt, reference = Optimizer(net.parameters(), rule, lr=0.1, decay=0.8), optax.rmsprop(0.1, 0.8)
+    params = list(net.parameters())
+    state = reference.init(params)
+    for _ in range(3):
+        grads = [jnp.cos(param) for param in params]
+        opt.update(grads, [True] * 4)
+        updates, state = reference.update(grads, state)
+        params = optax.apply_updates(params, updates)
+    for expected, found in zip(params, net.parameters(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_decay_and_reset_set_a_python_float():
+    opt = Optimizer(NET.parameters(), "SGD", lr=0.001, lr_decay=0.5)
+    opt.do_lr_decay()
+    assert opt.lr == 0.0005 and type(opt.lr) is float
+    opt.do_lr_decay(reset_lr=1)
+    assert opt.lr == 1 and type(opt.lr) is float
+
+
+@given(
+    st.none() | st.integers(1, 5) | st.lists(st.integers(1, 12)),
+    st.dictionaries(st.integers(1, 12), st.sampled_from([0.25, 4.0])),
+)
+def test_next_change_finds_exactly_the_positions_that_change_the_rate(positions, resets):
+    opt = Optimizer(NET.parameters(), "SGD", 0.5, positions, resets, "step", lr=1.0)
+    expected, upcoming = 1.0, opt.next_change(0)
+    for step in range(1, 14):
+        decays = step % positions == 0 if isinstance(positions, int) else step in (positions or [])
+        expected = resets.get(step, expected / 2 if decays else expected)
+        if step == upcoming:
+            opt.reach("step", step)
+            upcoming = opt.next_change(step)
+        assert opt.lr == expected
+
+
+class ReportsRate(Classifier):
+    def compute_loss(self):
+        return cross_entropy(self.output, self.labels), {"lr": self.opt.lr}
+
+
+@pytest.mark.parametrize(
+    ("options", "rates"),
+    [
+        ({"lr": 8, "lr_decay": 0.5}, [8, 8, 8, 4, 4, 4, 2, 2, 2]),
+        ({"lr": 8, "lr_decay": 0.5, "lr_reset": {2: 1}}, [8, 8, 8, 4, 4, 4, 1, 1, 1]),
+        (
+            {"lr": 8, "lr_decay": 0.5, "decay_position": [2, 4], "position_type": "step"},
+            [8, 8, 4, 4] + [2] * 5,
+        ),
+        ({"lr": optax.linear_schedule(8, 0, 8)}, [8, 7, 6, 5, 4, 3, 2, 1, 0]),
+        (
+            {"lr": optax.linear_schedule(8, 0, 8), "lr_decay": 0, "decay_position": 2},
+            [8, 7, 6, 5, 4, 3, 0, 0, 0],
+        ),
+    ],
+)
+def test_a_position_fires_when_it_has_finished(tmp_path, options, rates):
+    trainer = classifier(tmp_path, ReportsRate, epochs=3, opt=options)
+    trainer.train()
+    assert list(read_csv(tmp_path / "Train.csv")["lr"]) == rates
+    assert type(trainer.opt.lr) is float
+
+
+@pytest.mark.parametrize("jit", [True, False])
+def test_accumulation_equals_a_larger_batch(tmp_path, jit):
+    opt = {"optimizer": "Adam", "lr": 0.01, "clip_norm": 0.3, "ema": 0.5}
+    large = classifier(tmp_path / "a", data=in_order(24, 12), opt=opt)
+    small = classifier(tmp_path / "b", data=in_order(24, 4), opt=opt | {"accumulate": 3}, jit=jit)
+    large.train(), small.train()
+    assert_same(weights(large.net), weights(small.net), 1e-6)
+    np.testing.assert_allclose(large.net.eval()(blobs()[0]), small.net.eval()(blobs()[0]), atol=1e-5)
+
+
+def test_the_moving_average_is_validated_and_saved_but_not_trained(tmp_path):
+    x, y = blobs(8, 1)
+    plain = classifier(tmp_path / "a", epochs=0, data=in_order(8))
+    trail = []
+    for plain.nepochs in (1, 2, 3):
+        plain.train()
+        trail.append(weights(plain.net))
+    shares = np.array([0.81, 0.9, 1]) / 2.71
+    average = {key[2:]: sum(s * w[key] for s, w in zip(shares, trail, strict=True)) for key in trail[0]}
+
+    trainer = classifier(tmp_path / "b", epochs=3, data=in_order(8, valid=(x, y)), opt={"ema": 0.9})
+    history = trainer.train()
+    assert_same(trail[-1], weights(trainer.net), 1e-7)
+    trainer.net.save_weights(tmp_path / "w")
+    assert_same(average, safetensors.numpy.load_file(tmp_path / "w"), 1e-6)
+    plain.net.load_weights(average)
+    assert history["Valid"]["CEP"][-1] == pytest.approx(float(cross_entropy(plain.net(x), y)), abs=1e-6)
+
+
+def test_frozen_parameters_are_not_even_decayed(tmp_path):
+    trainer = classifier(tmp_path, opt={"optimizer": "AdamW", "weight_decay": 0.5, "freeze": "body"})
+    before = weights(trainer.net)
+    trainer.train()
+    for name, value in weights(trainer.net).items():
+        assert np.array_equal(value, before[name]) == ("body" in name)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"optimizer": "RMSProp"}, "Did you mean 'RMSprop'.*SGD, Adam.*lion"),
+        ({"optimizer": optax.adam(1e-3)}, "function of the learning rate"),
+        ({"momentun": 0.9}, "Did you mean 'momentum'.*dampening.*clip_norm"),
+        ({"optimizer": "adam", "betas": (0.5, 0.9)}, "b1, b2"),
+        ({"optimizer": "Adam", "betas": (0.5, 1)}, "below 1"),
+        ({"lr": -1}, "at least 0"),
+        ({"lr": float("nan")}, "finite"),
+        ({"weight_decay": -1}, "at least 0"),
+        ({"position_type": "epochs"}, '"epoch" or "step"'),
+        ({"decay_position": 0}, "positive integer"),
+        ({"lr_reset": {0: 0.1}}, "at least 1"),
+        ({"ema": 1}, "below 1"),
+        ({"accumulate": 1.5}, "integer"),
+        ({"freeze": "*"}, "no parameter to train"),
+        ({"params": itertools.chain()}, r"netA\.parameters\(\) \+"),
+    ],
+)
+def test_a_bad_argument_lists_what_is_valid(options, message):
+    with pytest.raises(ConfigError, match=message):
+        Optimizer(**{"params": NET.parameters(), "optimizer": "SGD", "lr": 0.1} | options)

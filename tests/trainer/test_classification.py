@@ -1,0 +1,128 @@
+import numpy as np
+import optax
+import pytest
+from sklearn.metrics import accuracy_score, confusion_matrix, log_loss
+
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.errors import ConfigError, DataError
+from tests.helpers import Classifier, Net, PlainLoop, assert_same, blobs, classifier, read_csv, weights
+
+
+def data_with(labels, batch_size=8, valid=True):
+    split = (blobs(len(labels))[0], labels)
+    return DataLoadersFactory.from_datasets(split, split if valid else None, batch_size=batch_size)
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 10])
+def test_validation_counts_every_sample_once(tmp_path, batch_size):
+    x, y = blobs(10)
+    trainer = classifier(tmp_path, data=data_with(y, batch_size))
+    scores = np.asarray(trainer.net(x), np.float64)
+    chances = np.exp(scores) / np.exp(scores).sum(-1, keepdims=True)
+    expected = {"ACC": accuracy_score(y, scores.argmax(-1)), "CEP": log_loss(y, chances)}
+    assert trainer.valid_epoch() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.fixture(scope="module")
+def flat(tmp_path_factory):
+    return classifier(tmp_path_factory.mktemp("flat"), data=data_with(blobs(9)[1])).train()
+
+
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        lambda y: y[:, None],
+        lambda y: y.astype(np.float32),
+        lambda y: np.eye(3)[y],
+        lambda y: y.astype(np.uint8),
+    ],
+)
+def test_labels_in_any_form_with_a_last_batch_of_one_give_the_same_metrics(tmp_path, flat, reshape):
+    history = classifier(tmp_path, data=data_with(reshape(blobs(9)[1]))).train()
+    for tag in flat:
+        assert_same(flat[tag], history[tag], 1e-6)
+
+
+def test_soft_labels_reach_the_hook(tmp_path):
+    class Soft(Classifier):
+        def compute_loss(self):
+            loss = optax.softmax_cross_entropy(self.output, self.ground_truth).mean()
+            return loss, {"top": self.ground_truth.max()}
+
+    soft = np.eye(3)[blobs()[1]] * 0.25 + 0.25
+    assert classifier(tmp_path, Soft, data=data_with(soft)).train()["Train"]["top"] == [0.5, 0.5]
+
+
+def test_an_override_may_return_two_values_and_repair_the_labels(tmp_path, flat):
+    class FromOne(Classifier):
+        def get_data_from_batch(self, batch, device):
+            inputs, target, _ = super().get_data_from_batch(batch, device)
+            return inputs, target - 1
+
+    assert classifier(tmp_path, FromOne, data=data_with(blobs(9)[1] + 1)).train() == flat
+
+
+def test_text_in_a_batch_is_no_obstacle(tmp_path, flat):
+    class FromDict(Classifier):
+        def get_data_from_batch(self, batch, device):
+            return batch["x"], batch["y"]
+
+    samples = [{"x": x, "y": y, "file": f"{x[0]}.png"} for x, y in zip(*blobs(9), strict=True)]
+    data = DataLoadersFactory.from_datasets(samples, samples, batch_size=8)
+    assert classifier(tmp_path, FromDict, data=data).train() == flat
+
+
+@pytest.mark.parametrize("label", [3, -1, 0.5])
+@pytest.mark.parametrize(("cls", "jit"), [(Classifier, True), (Classifier, False), (PlainLoop, True)])
+def test_a_label_that_is_no_class_is_named(tmp_path, cls, jit, label):
+    labels = blobs()[1].astype(type(label))
+    labels[13] = label
+    with pytest.raises(DataError, match=f"label {label} is not a class id"):
+        classifier(tmp_path, cls, data=data_with(labels, valid=False), jit=jit).train()
+    assert not list(tmp_path.glob("checkpoint/step-*"))
+
+
+def test_a_bad_validation_label_is_named(tmp_path):
+    data = DataLoadersFactory.from_datasets(blobs(), (blobs(3)[0], np.array([0, 7, 1])))
+    with pytest.raises(DataError, match="label 7 is"):
+        classifier(tmp_path, data=data).train()
+
+
+@pytest.mark.parametrize("cls", [Classifier, PlainLoop])
+def test_an_output_narrower_than_num_class_is_named(tmp_path, cls):
+    with pytest.raises(ConfigError, match=r"\(8, 2\), but num_class=3"):
+        classifier(tmp_path, cls, module=Net(classes=2)).train()
+
+
+def test_validation_and_its_pictures_do_not_change_training(tmp_path):
+    runs = [classifier(tmp_path / str(v), module=Net(layered=True), valid=v, epochs=3) for v in (False, True)]
+    for trainer in runs:
+        trainer.train()
+    assert_same(weights(runs[0].net), weights(runs[1].net))
+    assert list(read_csv(tmp_path / "True" / "Valid.csv")["step"]) == [3, 6, 9]
+
+
+class Flat(Net):
+    def __call__(self, images):
+        return super().__call__(images[:, 0, :, 0])
+
+
+def test_the_confusion_matrix_and_the_worst_mistakes_are_the_true_ones(tmp_path, monkeypatch):
+    x, y = blobs(200)
+    images = np.broadcast_to(x[:, None, :, None], (200, 5, 5, 1))
+    data = DataLoadersFactory.from_datasets(
+        (images[:8], y[:8]), (images, y), batch_size=8, class_names=["a", "b", "c"]
+    )
+    trainer = classifier(tmp_path, module=Flat(), data=data, epochs=1)
+    drawn = {}
+    for name in ("confusion_matrix", "mistakes"):
+        monkeypatch.setattr(
+            type(trainer.watcher), name, lambda _, *args, name=name: drawn.update({name: args})
+        )
+    trainer.train()
+    scores = np.asarray(trainer.net(images))
+    confidence = np.exp(scores).max(-1) / np.exp(scores).sum(-1) * (scores.argmax(-1) != y)
+    worst = np.argsort(-confidence)[:16]
+    np.testing.assert_array_equal(drawn["confusion_matrix"][0], confusion_matrix(y, scores.argmax(-1)))
+    np.testing.assert_array_equal(drawn["mistakes"][0], images[worst])
+    assert drawn["mistakes"][1] == ["abc"[label] for label in y[worst]]

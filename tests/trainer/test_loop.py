@@ -1,0 +1,227 @@
+import csv
+import subprocess
+import sys
+import textwrap
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from jflaxit import Model, Optimizer
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.errors import ConfigError, HookError
+from jflaxit.trainer import ClassificationTrainer, SupTrainer
+from tests.helpers import (
+    Classifier,
+    Net,
+    PlainLoop,
+    assert_same,
+    blobs,
+    classifier,
+    cross_entropy,
+    read_csv,
+    weights,
+)
+
+
+def test_the_stages_run_in_order_and_a_second_call_goes_on(tmp_path):
+    calls = []
+
+    def noting(name):
+        def stage(self):
+            calls.append((name, self.current_epoch))
+            return getattr(Classifier, name)(self)
+
+        return stage
+
+    epoch = ["_record_configs", "train_epoch", "valid_epoch", "_change_lr", "_check_point"]
+    cls = type("Noting", (Classifier,), {name: noting(name) for name in [*epoch, "test"]})
+    trainer = classifier(tmp_path / "a", cls, epochs=1, module=Net(layered=True), opt={"lr_decay": 0.5})
+    trainer.train()
+    trainer.nepochs = 2
+    history = trainer.train()
+    assert calls == [(name, number) for number in (1, 2) for name in [*epoch, "test"]]
+    whole = classifier(tmp_path / "b", module=Net(layered=True), opt={"lr_decay": 0.5})
+    assert whole.train() == history
+    assert_same(weights(whole.net), weights(trainer.net))
+
+
+def test_a_missing_hook_fails_at_construction(tmp_path):
+    class Half(ClassificationTrainer):
+        compute_loss = Classifier.compute_loss
+
+    with pytest.raises(TypeError, match="compute_valid"):
+        classifier(tmp_path, Half)
+    with pytest.raises(TypeError, match="train_step"):
+        SupTrainer(1, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"jitt": False}, "Valid: seed, jit"),
+        ({"epochs": 1.5}, "nepochs"),
+        ({"data": blobs()}, "from_datasets"),
+    ],
+)
+def test_a_bad_argument_fails_at_construction(tmp_path, options, message):
+    with pytest.raises(ConfigError, match=message):
+        classifier(tmp_path, **options)
+
+
+@pytest.mark.parametrize("jit", [True, False])
+@pytest.mark.parametrize(
+    ("hook", "result", "message"),
+    [
+        ("compute_loss", lambda t: (t.output[:, 0], {}), r"compute_loss must return a scalar.*\(8,\)"),
+        ("compute_loss", lambda t: t.output.mean(), r"compute_loss must return \(loss, var_dic\)"),
+        ("compute_loss", lambda t: ({}, t.output.mean()), "compute_loss must return a scalar"),
+        ("compute_loss", lambda t: (t.output.mean(), [1]), "compute_loss must give its metrics as a dict"),
+        ("compute_loss", lambda t: (t.output.mean(), {"x": t.output}), "compute_loss.*'x'.*one number"),
+        ("compute_loss", lambda t: (t.output.mean(), {"step": 1}), "compute_loss has the metric key 'step'"),
+        ("compute_loss", lambda t: (t.input.mean(), {}), "compute_loss does not depend on any parameter"),
+        ("compute_loss", lambda t: (t.output.argmax(-1).mean(), {}), "does not depend on any parameter"),
+        ("compute_valid", lambda t: (t.output.mean(), {}), "compute_valid must give its metrics as a dict"),
+        ("compute_valid", lambda t: None, "compute_valid must give"),
+    ],
+)
+def test_a_hook_that_returns_the_wrong_thing_is_named(tmp_path, jit, hook, result, message):
+    def wrong(self):
+        return result(self)
+
+    wrong.__name__ = hook
+    trainer = classifier(tmp_path, type("Wrong", (Classifier,), {hook: wrong}), valid=True, jit=jit)
+    with pytest.raises(HookError, match=message):
+        trainer.train()
+    assert not any(isinstance(x, jax.core.Tracer) for x in [trainer.output, *trainer.net.parameters()])
+
+
+def test_an_optimizer_of_another_network_is_refused(tmp_path):
+    trainer = classifier(tmp_path)
+    trainer.opt = Optimizer(Model(Net(), verbose=False).parameters(), "SGD", lr=0.1)
+    with pytest.raises(HookError, match="made from this network's parameters"):
+        trainer.train()
+
+
+def test_the_same_batch_gets_new_masks_and_keys_at_each_step_and_the_same_in_a_rerun(tmp_path):
+    class Draws(Classifier):
+        def compute_loss(self):
+            first, second = (jax.random.uniform(self.rng()) for _ in range(2))
+            return self.output.mean(), {"out": self.output.mean(), "first": first, "second": second}
+
+    def run(name, seed):
+        data = DataLoadersFactory.from_datasets(blobs(8), shuffle=False)
+        options = {"module": Net(layered=True), "data": data, "opt": {"lr": 0}, "seed": seed}
+        return classifier(tmp_path / name, Draws, epochs=4, **options).train()["Train"]
+
+    drawn, other = run("a", 0), run("c", 1)
+    assert drawn == run("b", 0)
+    assert len({value for each in (drawn, other) for values in each.values() for value in values}) == 24
+
+
+@pytest.mark.parametrize("own_validation", [False, True])
+def test_a_part_put_in_eval_mode_keeps_its_statistics(tmp_path, own_validation):
+    class AsInJdit(Classifier):
+        def valid_epoch(self):
+            self.net.eval()
+            x, y = self.datasets.samples_valid
+            accuracy = (self.net(x).argmax(-1) == y).mean()
+            self.net.train()
+            return {"ACC": accuracy}
+
+    module = Net(layered=True)
+    module.norm.eval()
+    history = classifier(
+        tmp_path, AsInJdit if own_validation else Classifier, module=module, valid=True
+    ).train()
+    np.testing.assert_array_equal(module.norm.mean[...], 0)
+    assert not module.drop.deterministic and len(history["Valid"]["ACC"]) == 2
+
+
+@pytest.mark.parametrize("cls", [Classifier, PlainLoop])
+def test_a_key_that_appears_late_keeps_the_columns_aligned(tmp_path, cls):
+    class Late(cls):
+        def compute_loss(self):
+            loss = cross_entropy(self.output, self.labels)
+            return loss, ({"late": 7} if self.current_epoch >= 3 else {}) | {"always": 1}
+
+    history = classifier(tmp_path, Late, epochs=3).train()
+    log = read_csv(tmp_path / "Train.csv")
+    assert list(log) == ["step", "current_epoch", "always", "late"] and (log["always"] == 1).all()
+    np.testing.assert_array_equal(log["late"], [np.nan] * 6 + [7] * 3)
+    np.testing.assert_array_equal(history["Train"]["late"], [np.nan, np.nan, 7])
+
+
+def test_a_run_leaves_its_curves_and_configurations(tmp_path, capsys):
+    data = DataLoadersFactory.from_datasets(blobs(800), blobs(8, 1), blobs(8, 2), batch_size=8)
+    trainer = classifier(tmp_path, data=data, epochs=3, opt={"lr_decay": 0.5, "decay_position": 2})
+    trainer.extra = {"teacher": Model(Net(), verbose=True)}
+    trainer.watcher.text("note", "written before the run")
+    history = trainer.train()
+    output = capsys.readouterr()
+    assert "on cpu:0" in output.out and output.err == ""
+
+    events = EventAccumulator(str(tmp_path), size_guidance={"scalars": 0, "histograms": 0}).Reload()
+    for tag, key in [("Train", "CEP"), ("Valid", "CEP"), ("Valid", "ACC"), ("Test", "ACC")]:
+        log, points = read_csv(tmp_path / f"{tag}.csv"), events.Scalars(f"{tag}/{key}")
+        assert [point.step for point in points] == list(log["step"])
+        np.testing.assert_allclose([point.value for point in points], log[key], rtol=1e-6)
+    log = read_csv(tmp_path / "Train.csv")
+    assert list(log["step"]) == list(range(1, 301))
+    assert history["Train"]["CEP"] == pytest.approx(log["CEP"].reshape(3, -1).mean(-1))
+    rates = {point.step: point.value for point in events.Scalars("learning_rate/opt")}
+    assert (rates[200], rates[201]) == pytest.approx((0.1, 0.05))
+    assert events.Scalars("speed/samples_per_second")[-1].value > 0
+    assert [point.step for point in events.Histograms("net/head.kernel")] == [100, 200, 300]
+    assert events.Images("Valid/confusion")[-1].step == 300
+    assert any(tag.startswith("note") for tag in events.Tags()["tensors"])
+    assert (tmp_path / "projector_config.pbtxt").exists()
+
+    with open(tmp_path / "opt.csv") as file:
+        assert [(row["current_epoch"], row["lr"]) for row in csv.DictReader(file)] == [
+            ("1", "0.1"),
+            ("3", "0.05"),
+        ]
+    names = {"net", "extra.teacher", "datasets", "trainer", "performance"}
+    assert all((tmp_path / f"{name}.csv").exists() for name in names)
+
+
+def test_the_last_step_is_left_on_the_trainer(tmp_path):
+    x, y = blobs(20)
+    data = DataLoadersFactory.from_datasets((x, y), batch_size=8, shuffle=False)
+    trainer = classifier(tmp_path, data=data, opt={"lr": 0})
+    trainer.train_epoch()
+    np.testing.assert_array_equal(trainer.input, x[16:])
+    np.testing.assert_allclose(trainer.output, trainer.net(jnp.asarray(x[16:])), atol=1e-6)
+    assert trainer.step == 3
+
+
+def test_an_id_too_large_for_the_device_is_refused(tmp_path):
+    x, y = blobs()
+    with pytest.raises(ValueError, match=str(2**32)):
+        classifier(tmp_path, data=DataLoadersFactory.from_datasets((x, y + 2**32), shuffle=False)).train()
+
+
+@pytest.mark.extended
+def test_four_devices_train_as_one_does(tmp_path):
+    program = f"""
+        import jax
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", 4)
+        from jflaxit.dataset import DataLoadersFactory
+        from tests.helpers import *
+
+        results = []
+        for name, cls, ids in [("a", Classifier, []), ("b", Classifier, "all"), ("c", PlainLoop, [2, 3])]:
+            data = DataLoadersFactory.from_datasets(blobs(21), blobs(21, 1), batch_size=8)
+            trainer = classifier({str(tmp_path)!r} + "/" + name, cls, module=Net(layered=True), data=data)
+            trainer.gpu_ids_abs = ids
+            results.append((trainer.train()["Valid"], weights(trainer.net)))
+            print(len(trainer.net.module.head.kernel[...].devices()))
+            for first, last in zip(results[0], results[-1]):
+                assert_same(first, last, 1e-5)
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True)
+    assert done.stdout.split() == ["1", "4", "2"] and done.returncode == 0, done.stderr
