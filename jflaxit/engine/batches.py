@@ -74,12 +74,3 @@ class Batch:
 
 def _token(constant: Any) -> Any:
     return (type(constant), constant) if isinstance(constant, int | float | str) else Same(constant)
-
-
-def stack(batches: Sequence[Batch], capacity: int) -> list[np.ndarray]:
-    """Like batches along a new first axis of a fixed length, of which the rest is left unfilled."""
-    stacked = [np.empty((capacity, *array.shape), array.dtype) for array in batches[0].arrays]
-    for row, batch in enumerate(batches):
-        for target, array in zip(stacked, batch.arrays, strict=True):
-            target[row] = array
-    return stacked

@@ -6,6 +6,7 @@ from typing import Any
 
 from jflaxit.devices import Placement
 from jflaxit.engine.batches import Batch
+from jflaxit.engine.looping import Stacker
 from jflaxit.engine.program import Program, place, place_cells
 from jflaxit.engine.records import Emitted
 from jflaxit.engine.step import Clock
@@ -48,6 +49,7 @@ class Runner:
         self._compiler, self._task, self._may_loop = compiler, task, may_loop
         self._job, self._programs = compiler.job((task.key, may_loop), training)
         self._survey: Survey | None = None
+        self._stacker = Stacker()
         self._arguments: list[Any] = []
         self._fitting: list[tuple[Any, Program]] = []
         self._unsettled: list[tuple[Program, list[Any]]] = []
@@ -94,7 +96,7 @@ class Runner:
             )
 
     def run(self, program: Program, clock: Clock, batches: Sequence[Batch]) -> tuple[Emitted, Any]:
-        assigned, emitted, result = program.run(self._arguments, clock, batches)
+        assigned, emitted, result = program.run(self._arguments, clock, batches, self._stacker)
         self._unsettled = [*(each for each in self._unsettled if each[0] is not program), (program, assigned)]
         if program.is_stateful:
             self.settle()

@@ -1,24 +1,22 @@
 """A trace, compiled: one call runs one step or, where that is faster, a whole run of them."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
 from jflaxit.devices import Placement
-from jflaxit.engine.batches import Batch, stack
-from jflaxit.engine.jaxprs import loop_cost, same_computation
+from jflaxit.engine.batches import Batch
+from jflaxit.engine.jaxprs import same_computation
+from jflaxit.engine.looping import Stacker, capacity_for, looped
 from jflaxit.engine.records import Emitted
 from jflaxit.engine.step import Clock
 from jflaxit.engine.survey import shapes_of
 from jflaxit.engine.trace import Trace
 from jflaxit.scope import Cell
-
-# Limits on the steps in one call. The operations keep a call to a few hundredths of a second.
-_MAX_STEPS, _MAX_OPERATIONS, _MAX_BATCH_BYTES = 64, 5e9, 8 << 20
 
 
 def place(value: Any, placement: Placement) -> Any:
@@ -49,18 +47,11 @@ class Program:
         self.is_stateful = any(assignment.is_read for assignment in trace.assignments) or shapes_of(
             trace.outputs[0]
         ) != shapes_of([trace.inputs[0][index] for index in trace.written])
-        self.capacity = self._capacity() if may_loop else 1
+        may_loop = may_loop and placement.is_one_cpu and not (self.is_stateful or trace.conditions)
+        self.capacity = capacity_for(trace) if may_loop else 1
         twin = next((other for other in earlier if self._is_twin(other)), None)
         self.is_new = twin is None
         self._compiled: Any = twin._compiled if twin else self._compile()
-
-    def _capacity(self) -> int:
-        trace = self.trace
-        if self.is_stateful or trace.conditions or not self._placement.is_one_cpu:
-            return 1
-        batch_bytes = sum(array.size * array.dtype.itemsize for array in trace.inputs[3])
-        steps = min(_MAX_OPERATIONS / (loop_cost(trace.jaxpr) + 1), _MAX_BATCH_BYTES / (batch_bytes + 1))
-        return min(_MAX_STEPS, int(steps)) if steps >= 4 else 1
 
     def _is_twin(self, other: "Program") -> bool:
         mine, theirs = self.trace, other.trace
@@ -77,30 +68,6 @@ class Program:
         outputs = core.jaxpr_as_fun(self.trace.jaxpr)(*jax.tree.leaves(inputs))
         return jax.tree.structure(self.trace.outputs).unflatten(outputs)
 
-    def _many_steps(
-        self, written: list, kept: list, arguments: list, counts: jax.Array, batches: list
-    ) -> Any:
-        # The count is an argument, so a step's bits do not depend on how many run together.
-        clock, count = counts[:-1], counts[-1]
-
-        def body(row: jax.Array, carry: Any) -> Any:
-            now = clock + row * np.array(Clock(stream=0, tick=1, drawn=0), np.int32)
-            batch = [array[row] for array in batches]
-            cells, assigned, records, _ = self._one_step(carry[0], kept, arguments, now, batch)
-            return (
-                cells,
-                assigned,
-                [rows.at[row].set(new) for rows, new in zip(carry[2], records, strict=True)],
-            )
-
-        _, assigned, records, _ = self.trace.outputs
-        start = (
-            written,
-            [jnp.zeros(array.shape, array.dtype) for array in assigned],
-            [jnp.zeros((self.capacity, *array.shape), array.dtype) for array in records],
-        )
-        return *jax.lax.fori_loop(0, count, body, start), None
-
     def _compile(self) -> Any:
         cells, arguments, clock, batch = self.trace.inputs
         state = self._placement.state
@@ -109,7 +76,7 @@ class Program:
             clock = jax.ShapeDtypeStruct((clock.size + 1,), clock.dtype)
             batch = [jax.ShapeDtypeStruct((self.capacity, *array.shape), array.dtype) for array in batch]
         step = jax.jit(
-            self._many_steps if self.capacity > 1 else self._one_step,
+            looped(self._one_step, self.trace, self.capacity) if self.capacity > 1 else self._one_step,
             in_shardings=(state, state, state, state, batch_shardings),
             out_shardings=(state, None, state, None),
             donate_argnums=0,
@@ -123,36 +90,34 @@ class Program:
     def is_for_step(self, number: int) -> bool:
         return all((number % every == 0) == due for every, due in self.trace.conditions.items())
 
-    def run(self, arguments: list, clock: Clock, batches: Sequence[Batch]) -> tuple[list, Emitted, Any]:
+    def run(
+        self, arguments: list, clock: Clock, batches: Sequence[Batch], stacker: Stacker
+    ) -> tuple[list, Emitted, Any]:
         """Run a step for each batch. Returns the last one's assigned arrays, the records and the result."""
         if shared := [cell for cell in self._written if cell.private is not cell.value]:
             # Donation destroys an array, so those that anyone else may hold are copied first.
             copies = jax.device_put([cell.value for cell in shared], self._placement.state, may_alias=False)
             for cell, copy in zip(shared, copies, strict=True):
                 cell.value = cell.private = copy
-        if self.capacity > 1:
-            counts, arrays = np.array([*clock, len(batches)], np.int32), stack(batches, self.capacity)
-        else:
-            counts = np.array(clock, np.int32)
-            arrays = [
-                jax.device_put(array, self._placement.of_batch(array))
-                if isinstance(array, jax.Array)
-                else array
-                for array in batches[0].arrays
-            ]
-        cells, assigned, records, result = self._compiled(
+        is_loop = self.capacity > 1
+        call = partial(
+            self._compiled,
             [cell.value for cell in self._written],
             [cell.value for cell in self._kept],
             arguments[: len(self.trace.inputs[1])],
-            counts,
-            arrays,
+            np.array([*clock, len(batches)] if is_loop else clock, np.int32),
         )
+        if is_loop:
+            cells, assigned, records, result = stacker.call(call, batches, self.capacity)
+        else:
+            cells, assigned, records, result = call(list(map(self._placed, batches[0].arrays)))
         for cell, value in zip(self._written, cells, strict=True):
             cell.value = cell.private = value
         values = iter(records)
         named = [(tag, {key: next(values) for key in keys}) for tag, keys in self.trace.record_keys]
-        return (
-            assigned,
-            Emitted(clock.tick, len(batches), batches[0].samples, named, self.capacity > 1),
-            result,
-        )
+        return assigned, Emitted(clock.tick, len(batches), batches[0].samples, named, is_loop), result
+
+    def _placed(self, array: Any) -> Any:
+        wanted = self._placement.of_batch(array)
+        is_elsewhere = isinstance(array, jax.Array) and array.sharding != wanted
+        return jax.device_put(array, wanted) if is_elsewhere else array

@@ -1,0 +1,92 @@
+"""Many small steps in one call, which spares a CPU the dispatch of each."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jflaxit.engine.batches import Batch
+from jflaxit.engine.jaxprs import loop_cost
+from jflaxit.engine.step import Clock
+from jflaxit.engine.trace import Trace
+
+# Limits on the steps in one call. The operations keep a call to a few hundredths of a second.
+_MAX_STEPS, _MAX_OPERATIONS, _MAX_BATCH_BYTES = 64, 5e9, 4 << 20
+# One call runs while the next waits and a third is filled.
+_BUFFERS = 3
+_ALIGNMENT = 64
+
+
+def capacity_for(trace: Trace) -> int:
+    """How many steps a call should take at most. It depends on shapes alone, never on timing."""
+    batch_bytes = sum(array.size * array.dtype.itemsize for array in trace.inputs[3])
+    steps = min(_MAX_OPERATIONS / (loop_cost(trace.jaxpr) + 1), _MAX_BATCH_BYTES / (batch_bytes + 1) + 1)
+    return min(_MAX_STEPS, int(steps)) if steps >= 4 else 1
+
+
+def looped(step: Callable, trace: Trace, capacity: int) -> Callable:
+    """`step` on each of some stacked batches. Their count is an argument, so it cannot change any bits."""
+    _, assigned_shapes, record_shapes, _ = trace.outputs
+    variables = trace.jaxpr.jaxpr
+    batch_variables = variables.invars[len(variables.invars) - len(trace.inputs[3]) :]
+    first = len(jax.tree.leaves(trace.outputs[0]))
+    # An attribute such as self.input is just a part of the batch, which need not be copied at every step.
+    passed_on = {
+        index: position
+        for index, output in enumerate(variables.outvars[first : first + len(assigned_shapes)])
+        for position, variable in enumerate(batch_variables)
+        if output is variable
+    }
+
+    def many_steps(written: list, kept: list, arguments: list, counts: jax.Array, batches: list) -> Any:
+        clock, count = counts[:-1], counts[-1]
+
+        def body(row: jax.Array, carry: Any) -> Any:
+            now = clock + row * np.array(Clock(stream=0, tick=1, drawn=0), np.int32)
+            cells, assigned, records, _ = step(
+                carry[0], kept, arguments, now, [each[row] for each in batches]
+            )
+            rows = [earlier.at[row].set(new) for earlier, new in zip(carry[2], records, strict=True)]
+            return cells, {index: assigned[index] for index in carry[1]}, rows
+
+        computed = {
+            i: jnp.zeros(s.shape, s.dtype) for i, s in enumerate(assigned_shapes) if i not in passed_on
+        }
+        rows = [jnp.zeros((capacity, *shape.shape), shape.dtype) for shape in record_shapes]
+        cells, computed, rows = jax.lax.fori_loop(0, count, body, (written, computed, rows))
+        computed |= {index: batches[position][count - 1] for index, position in passed_on.items()}
+        return cells, [computed[index] for index in sorted(computed)], rows, count + 0
+
+    return many_steps
+
+
+class Stacker:
+    """Stacks batches into a few buffers in turn, which stay in the cache and which XLA reads in place."""
+
+    def __init__(self) -> None:
+        self._in_use: deque[tuple[Any, list[np.ndarray], jax.Array]] = deque()
+
+    def call(self, function: Callable[[list], Any], batches: Sequence[Batch], capacity: int) -> Any:
+        """Call `function` on the stack. The last of its results must be an array that it computes."""
+        layout, stacked = (capacity, batches[0].signature), None
+        if len(self._in_use) == _BUFFERS:
+            earlier_layout, earlier, done = self._in_use.popleft()
+            done.block_until_ready()
+            stacked = earlier if earlier_layout == layout else None
+        stacked = stacked or [_aligned((capacity, *array.shape), array.dtype) for array in batches[0].arrays]
+        for row, batch in enumerate(batches):
+            for target, array in zip(stacked, batch.arrays, strict=True):
+                target[row] = array
+        results = function(stacked)
+        self._in_use.append((layout, stacked, results[-1]))
+        return results
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = int(np.prod(shape)) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
