@@ -1,0 +1,1 @@
+"""jflaxit against jdit, Lightning, Keras and two bare loops: `python -m benchmarks.race --help`."""
