@@ -17,6 +17,8 @@ from jflaxit.dataset.split import split_indices
 class SmallImageSet(DataLoadersFactory):
     """The official test split is the validation split, unless `valid_size` takes one from training."""
 
+    _splits_itself = True
+
     def __init__(
         self,
         root: str | os.PathLike,

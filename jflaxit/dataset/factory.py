@@ -3,12 +3,13 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
 
 from jflaxit.dataset.arrays import Subset
+from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.checks import whole_number
 from jflaxit.dataset.collate import detach
 from jflaxit.dataset.kinds import open_source
@@ -60,6 +61,8 @@ class DataLoadersFactory(ABC):
     samples_train, samples_valid, samples_test = _PerSplit(), _PerSplit(), _PerSplit()
     _resize: Any = 32
     _built = False
+    #: Whether `build_datasets` takes care of `valid_size`.
+    _splits_itself = False
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class DataLoadersFactory(ABC):
         self.build_datasets()
         if self.class_names is None:
             self.class_names = class_names_of(self.dataset_train)
-        if valid_size and self.dataset_valid is None and self.dataset_train is not None:
+        if valid_size and not self._splits_itself and self.dataset_train is not None:
             self._split_off_validation(valid_size)
         self.build_loaders()
         self._built = True
@@ -134,6 +137,10 @@ class DataLoadersFactory(ABC):
 
     def _split_off_validation(self, valid_size: float) -> None:
         train = valid = self.dataset_train
+        if self.dataset_valid is not None:
+            raise ConfigError(
+                "Both a validation set and valid_size are given. Drop one, or make that set the test split."
+            )
         source = open_source(train, self.batch_size is None)
         if not isinstance(source, Indexed):
             raise ConfigError("valid_size cannot split a stream. Give a validation set of its own.")
@@ -155,8 +162,11 @@ class DataLoadersFactory(ABC):
 
     def _make_loader(self, split: str, dataset: Any) -> DataLoader:
         training = split == "train"
-        steps = list(self.augment) if isinstance(self.augment, Sequence) else [self.augment]
-        transform = partial(_apply_in_turn, steps) if training and self.augment else None
+        chain = Compose(self.augment)
+        # Other splits are not augmented, but must get the same size and scale.
+        transform = (
+            (chain if chain.steps else None) if training else chain.evaluate if chain.fixed_steps else None
+        )
         # Each split has its own seed, or a dataset that draws its samples would give all the same ones.
         seed = whole_number("seed", self.seed, 0) + SPLITS.index(split)
         if isinstance(dataset, DataLoader) and transform is None:
@@ -220,7 +230,7 @@ class DataLoadersFactory(ABC):
         name = f"loader_{split}"
         if name not in self._previews:
             loader = getattr(self, name)
-            self._previews[name] = None if loader is None else loader.peek(SAMPLE_COUNT)
+            self._previews[name] = loader and Compose(self.augment).evaluate(loader.peek(SAMPLE_COUNT))
         return detach(self._previews[name])
 
     @property
@@ -238,12 +248,6 @@ class DataLoadersFactory(ABC):
         }
 
 
-def _apply_in_turn(steps: list, batch: Any, key: jax.Array) -> Any:
-    for index, step in enumerate(steps):
-        batch = step(batch, jax.random.fold_in(key, index))
-    return batch
-
-
 class GivenDatasets(DataLoadersFactory):
     """What `from_datasets` returns."""
 
@@ -253,7 +257,5 @@ class GivenDatasets(DataLoadersFactory):
 
     def build_datasets(self) -> None:
         self.dataset_train, self.dataset_valid, self.dataset_test = self._given
-        if self.valid_size and self.dataset_valid is not None:
-            raise ConfigError("Both valid and valid_size are given. Drop one, or pass that set as test.")
         if is_loader(self.dataset_train):
             self.batch_size = self.dataset_train.batch_size or self.batch_size

@@ -16,6 +16,7 @@ class FileDataset(DataLoadersFactory):
     """`preprocessor` turns raw inputs into a model's input, just as it did the training data."""
 
     preprocessor: Any
+    _splits_itself = True
 
     @property
     def num_class(self) -> int | None:

@@ -132,20 +132,6 @@ class ImageDataset(FileDataset):
             budget -= dataset.cache_bytes
             self._set_splits({split: dataset})
 
-    def build_loaders(self) -> None:
-        """Compile the augmentations as one chain, and give its crops and scaling to the other splits too."""
-        super().build_loaders()
-        chain = augment.Compose(self.augment)
-        if chain.steps:
-            self.loader_train.batch_transform = chain
-        for loader in (self.loader_valid, self.loader_test):
-            if loader is not None and chain.fixed_steps:
-                loader.batch_transform = chain.evaluate
-
-    def _samples(self, split: str) -> Any:
-        samples = super()._samples(split)
-        return None if samples is None else augment.Compose(self.augment).evaluate(samples)
-
     @property
     def preprocessor(self) -> ImagePreprocessor:  # type: ignore[override]
         fixed = augment.Compose(self.augment).fixed_steps
