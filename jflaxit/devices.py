@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, make_single_device_sharding
 
+from jflaxit.distributed import Team
 from jflaxit.errors import ConfigError
 from jflaxit.positions import is_count
 
@@ -43,16 +45,19 @@ def describe_devices(devices: Sequence[Any]) -> str:
 
 
 class Placement:
-    """State is copied to every device; a batch is split among them along its first axis."""
+    """A batch is split among the devices by rows. State is copied to each or, with `shard`, split too."""
 
-    def __init__(self, devices: Sequence[Any]) -> None:
-        self.devices = list(devices)
-        self.state: Sharding = make_single_device_sharding(devices[0])
-        self._rows = self.state
-        if len(devices) > 1:
-            mesh = Mesh(np.array(devices), ("batch",))
-            self.state = NamedSharding(mesh, PartitionSpec())
-            self._rows = NamedSharding(mesh, PartitionSpec("batch"))
+    def __init__(self, devices: Sequence[Any], shard: bool = False) -> None:
+        self.devices, self.shard = list(devices), shard and len(devices) > 1
+        self.team = Team(devices)
+        self._mesh = Mesh(np.array(devices), ("batch",)) if len(devices) > 1 else None
+        self.whole = self._split_along(None)
+        self._rows = self._split_along(0)
+
+    def _split_along(self, axis: int | None) -> Sharding:
+        if self._mesh is None:
+            return make_single_device_sharding(self.devices[0])
+        return NamedSharding(self._mesh, PartitionSpec(*([] if axis is None else [None] * axis + ["batch"])))
 
     @property
     def is_one_cpu(self) -> bool:
@@ -61,4 +66,33 @@ class Placement:
     def of_batch(self, array: Any) -> Sharding:
         # Rows that do not divide evenly go whole to every device: no padding, so nothing is miscounted.
         divides = np.ndim(array) > 0 and len(array) % len(self.devices) == 0
-        return self._rows if divides else self.state
+        return self._rows if divides else self.whole
+
+    def of_state(self, array: Any) -> Sharding:
+        """With `shard`, along the longest axis that the number of devices divides."""
+        if not self.shard:
+            return self.whole
+        even = [
+            (size, axis) for axis, size in enumerate(np.shape(array)) if size and not size % len(self.devices)
+        ]
+        return self._split_along(max(even)[1]) if even else self.whole
+
+    def put(self, array: Any, sharding: Sharding) -> jax.Array:
+        """Place an array, of which each process has the whole unless it is spread over them already."""
+        if isinstance(array, jax.Array) and array.sharding == sharding:
+            return array
+        if self.team.size == 1:
+            # A device may read a NumPy array in place, after its owner has changed it.
+            return jax.device_put(array.copy() if isinstance(array, np.ndarray) else array, sharding)
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            return jax.device_put(array, sharding)
+        if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            data = self.put(jax.random.key_data(array), sharding)
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(array))
+        # The leader's values count, so that the copies agree even if the processes were seeded differently.
+        host = self.team.from_leader(np.asarray(jnp.asarray(array)))
+        return jax.make_array_from_callback(host.shape, sharding, host.__getitem__)
+
+    def join(self, rows: np.ndarray) -> jax.Array:
+        """One batch from each process's own rows of it."""
+        return jax.make_array_from_process_local_data(self._rows, rows)

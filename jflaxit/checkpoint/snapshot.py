@@ -57,7 +57,7 @@ def load_arrays(parts: Mapping[str, Part], arrays: Mapping[str, Any], source: st
     for name, cell in _cells(parts).items():
         leaves = _named_leaves(name, cell.value).items()
         loaded = [jnp.asarray(arrays[key], jnp.result_type(old)) for key, old in leaves]
-        cell.value = jax.tree.structure(cell.value).unflatten(loaded)
+        cell.value = jax.tree.unflatten(jax.tree.structure(cell.value), loaded)
     for part in parts.values():
         if isinstance(part, Model):
             part.binding.push()

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jflaxit.checkpoint.snapshot import Snapshot
@@ -30,14 +31,22 @@ def name_for(step: int, epochs_done: int) -> str:
 
 def _checksum(content: Any) -> int:
     if isinstance(content, np.ndarray):
-        return zlib.crc32(content.reshape(-1).view(np.uint8))
+        return zlib.crc32(content.reshape(-1).view(np.uint8).data)
     return zlib.crc32(content.encode())
 
 
 def _orbax() -> tuple[Any, Any]:
     import orbax.checkpoint as orbax
 
-    return orbax.Checkpointer(orbax.CompositeCheckpointHandler()), orbax.args
+    # The arrays are whole in this process, so Orbax must not wait for any other.
+    me = jax.process_index()
+    alone = orbax.options.MultiprocessingOptions(me, {me}, barrier_sync_key_prefix=f"process{me}")
+    handler = orbax.CompositeCheckpointHandler(
+        composite_options=orbax.CompositeOptions(multiprocessing_options=alone),
+        arrays=orbax.PyTreeCheckpointHandler(multiprocessing_options=alone),
+        run=orbax.JsonCheckpointHandler(multiprocessing_options=alone),
+    )
+    return orbax.Checkpointer(handler, multiprocessing_options=alone), orbax.args
 
 
 class Store:

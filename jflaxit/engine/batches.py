@@ -1,6 +1,6 @@
 """A batch, or any arguments, as arrays for a compiled step plus the rest, which the step is compiled for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -67,9 +67,11 @@ class Batch:
         self.arrays = [array.copy() if isinstance(array, np.ndarray) else array for array in self.arrays]
         return self
 
-    def rebuild(self, arrays: Sequence[Any]) -> Any:
+    def rebuild(self, arrays: Iterable[Any]) -> Any:
         given = iter(arrays)
-        return self._structure.unflatten(next(given) if c is _ARRAY else c for c in self._constants)
+        return jax.tree.unflatten(
+            self._structure, [next(given) if c is _ARRAY else c for c in self._constants]
+        )
 
 
 def _token(constant: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from jflaxit.devices import Placement
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.looping import Stacker
-from jflaxit.engine.program import Program, place, place_cells
+from jflaxit.engine.program import Program, place_cells
 from jflaxit.engine.records import Emitted
 from jflaxit.engine.step import Clock
 from jflaxit.engine.survey import History, Survey
@@ -29,9 +29,9 @@ class Compiler:
         self.causes: deque[str] = deque(maxlen=100)
         self._jobs: dict[Hashable, tuple[Job, deque[tuple[Any, Program]]]] = {}
 
-    def move_to(self, devices: list[Any]) -> None:
-        if devices != self.placement.devices:
-            self.placement, self._jobs = Placement(devices), {}
+    def move_to(self, devices: list[Any], shard: bool) -> None:
+        if (devices, shard and len(devices) > 1) != (self.placement.devices, self.placement.shard):
+            self.placement, self._jobs = Placement(devices, shard), {}
 
     def job(self, key: Hashable, training: bool) -> tuple[Job, deque[tuple[Any, Program]]]:
         if (key, training) not in self._jobs:
@@ -57,8 +57,9 @@ class Runner:
     def _look(self) -> Survey:
         self.settle()
         survey = self._survey = self._job.survey(self._task.roots)
-        place_cells(survey.cells, self._compiler.placement)
-        self._arguments = [place(leaf.value, self._compiler.placement) for leaf in survey.arguments]
+        placement = self._compiler.placement
+        place_cells(survey.cells, placement)
+        self._arguments = [placement.put(leaf.value, placement.whole) for leaf in survey.arguments]
         self._fitting = [
             (signature, program)
             for (signature, description), program in reversed(self._programs)

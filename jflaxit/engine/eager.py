@@ -14,6 +14,7 @@ from jflaxit.engine.tape import Replay
 from jflaxit.engine.trace import explained
 from jflaxit.engine.watch import Watch, Watched, watching
 from jflaxit.optimizer import Optimizer
+from jflaxit.scope import Cell
 
 Put = Callable[[Any], None]
 
@@ -26,7 +27,7 @@ class EagerStep(Step):
 
     def _differentiate(self, opt: Optimizer, hook: Callable[[], Any]) -> tuple[jax.Array, dict, Gradient]:
         self.survey.visit("step", hook)
-        cells = [member.cell for member in opt.params.members]
+        cells: list[Cell] = [member.cell for member in opt.params.members]
         metrics: dict[str, Any] = {}
         # Every place where the hook leaves a value that the gradient traces gets the plain value afterwards.
         places: list[Put] = []

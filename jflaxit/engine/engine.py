@@ -15,6 +15,7 @@ from jflaxit.engine.records import Emitted, Tag, checked_metrics
 from jflaxit.engine.step import Step
 from jflaxit.engine.trace import Task
 from jflaxit.engine.watch import Watched
+from jflaxit.errors import ConfigError
 from jflaxit.optimizer import Optimizer
 from jflaxit.positions import checked_count
 from jflaxit.scope import activate, active_scope
@@ -38,6 +39,11 @@ class Engine:
     def devices(self) -> list[Any]:
         return self.compiler.placement.devices if active_scope() else self._choose_devices()
 
+    @property
+    def placement(self) -> Placement:
+        self.compiler.move_to(self.devices, self._host.shard_weights)
+        return self.compiler.placement
+
     def _phase(self, name: str, sink: Sink) -> Phase:
         # The odd factor mixes the phase in while keeping every seed distinct; the offset makes it an int32.
         stream = (self._host.seed + _STREAMS.index(name) * 0x9E3779B9) % 2**32 - 2**31
@@ -46,7 +52,8 @@ class Engine:
     @contextmanager
     def phase(self, training: bool, sink: Sink) -> Iterator[None]:
         """Inside, model calls and iterations from plain Python work, and their records go to `sink`."""
-        self.compiler.move_to(self.devices)
+        if self.placement.team.size > 1 and not self._host.jit:
+            raise ConfigError("jit=False is for one process. Debug there, or leave it out.")
         phase = self._phase("training" if training else "evaluation", sink)
         phase.tick = None if training else _NO_BATCH
         with activate(phase):
@@ -100,7 +107,7 @@ class Engine:
                 phase.run_compiled(_task(function), batch)
             else:
                 placement = self.compiler.placement
-                function(batch.rebuild([jax.device_put(a, placement.of_batch(a)) for a in batch.arrays]))
+                function(batch.rebuild([placement.put(a, placement.of_batch(a)) for a in batch.arrays]))
         finally:
             phase.samples, self._stepping = None, False
 

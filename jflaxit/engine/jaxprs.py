@@ -20,7 +20,7 @@ def _inner(equation: core.JaxprEqn) -> Iterator[Any]:
                 yield each
 
 
-def _equations(jaxpr: Any) -> list[core.JaxprEqn]:
+def _equations(jaxpr: Any) -> list[Any]:
     return getattr(jaxpr, "jaxpr", jaxpr).eqns
 
 

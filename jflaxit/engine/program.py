@@ -1,5 +1,6 @@
 """A trace, compiled: one call runs one step or, where that is faster, a whole run of them."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -19,20 +20,15 @@ from jflaxit.engine.trace import Trace
 from jflaxit.scope import Cell
 
 
-def place(value: Any, placement: Placement) -> Any:
-    leaves = jax.tree.leaves(value)
-    if all(isinstance(leaf, jax.Array) and leaf.sharding == placement.state for leaf in leaves):
-        return value
-    # A device may read a NumPy array in place, after its owner has changed it.
-    copies = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, value)
-    return jax.device_put(copies, placement.state)
-
-
 def place_cells(cells: Iterable[Cell], placement: Placement) -> None:
     for cell in cells:
         # A learning rate stays a Python float.
-        if not isinstance(cell.value, float):
-            cell.value = place(cell.value, placement)
+        if isinstance(cell.value, float):
+            continue
+        leaves, structure = jax.tree.flatten(cell.value)
+        placed = [placement.put(leaf, placement.of_state(leaf)) for leaf in leaves]
+        if not all(map(operator.is_, placed, leaves)):
+            cell.value = jax.tree.unflatten(structure, placed)
 
 
 class Program:
@@ -47,41 +43,43 @@ class Program:
         self.is_stateful = any(assignment.is_read for assignment in trace.assignments) or shapes_of(
             trace.outputs[0]
         ) != shapes_of([trace.inputs[0][index] for index in trace.written])
+        # Plain Python must be able to read what a single call gives it, even in a run of several processes.
+        may_spread = may_loop
         may_loop = may_loop and placement.is_one_cpu and not (self.is_stateful or trace.conditions)
         self.capacity = capacity_for(trace) if may_loop else 1
         twin = next((other for other in earlier if self._is_twin(other)), None)
         self.is_new = twin is None
-        self._compiled: Any = twin._compiled if twin else self._compile()
+        self._compiled: Any = twin._compiled if twin else self._compile(may_spread)
 
     def _is_twin(self, other: "Program") -> bool:
         mine, theirs = self.trace, other.trace
-        return (
-            (self.capacity, mine.written) == (other.capacity, theirs.written)
-            and jax.tree.structure((mine.inputs, mine.outputs))
-            == jax.tree.structure((theirs.inputs, theirs.outputs))
-            and same_computation(mine.jaxpr, theirs.jaxpr)
+        first, second = ((t.written, jax.tree.structure((t.inputs, t.outputs))) for t in (mine, theirs))
+        return (self.capacity, first) == (other.capacity, second) and same_computation(
+            mine.jaxpr, theirs.jaxpr
         )
 
     def _one_step(self, written: list, kept: list, arguments: list, clock: jax.Array, batch: list) -> Any:
         by_index = dict(zip([*self.trace.written, *self._read], [*written, *kept], strict=True))
         inputs = ([by_index[index] for index in sorted(by_index)], arguments, clock, batch)
         outputs = core.jaxpr_as_fun(self.trace.jaxpr)(*jax.tree.leaves(inputs))
-        return jax.tree.structure(self.trace.outputs).unflatten(outputs)
+        return jax.tree.unflatten(jax.tree.structure(self.trace.outputs), outputs)
 
-    def _compile(self) -> Any:
+    def _compile(self, may_spread: bool) -> Any:
         cells, arguments, clock, batch = self.trace.inputs
-        state = self._placement.state
-        batch_shardings = [self._placement.of_batch(array) for array in batch]
+        placement, whole = self._placement, self._placement.whole
+        written, kept = ([cells[index] for index in part] for part in (self.trace.written, self._read))
+        state = jax.tree.map(placement.of_state, (written, kept, self.trace.outputs[0]))
+        rows = [placement.of_batch(array) for array in batch]
+        results = None if may_spread or placement.team.size == 1 else whole
         if self.capacity > 1:
             clock = jax.ShapeDtypeStruct((clock.size + 1,), clock.dtype)
             batch = [jax.ShapeDtypeStruct((self.capacity, *array.shape), array.dtype) for array in batch]
         step = jax.jit(
             looped(self._one_step, self.trace, self.capacity) if self.capacity > 1 else self._one_step,
-            in_shardings=(state, state, state, state, batch_shardings),
-            out_shardings=(state, None, state, None),
+            in_shardings=(state[0], state[1], whole, whole, rows),
+            out_shardings=(state[2], results, whole, results),
             donate_argnums=0,
         )
-        written, kept = ([cells[index] for index in part] for part in (self.trace.written, self._read))
         return step.lower(written, kept, arguments, clock, batch).compile()
 
     def fits(self, tokens: list[Any]) -> bool:
@@ -96,7 +94,8 @@ class Program:
         """Run a step for each batch. Returns the last one's assigned arrays, the records and the result."""
         if shared := [cell for cell in self._written if cell.private is not cell.value]:
             # Donation destroys an array, so those that anyone else may hold are copied first.
-            copies = jax.device_put([cell.value for cell in shared], self._placement.state, may_alias=False)
+            held = [cell.value for cell in shared]
+            copies = jax.device_put(held, jax.tree.map(self._placement.of_state, held), may_alias=False)
             for cell, copy in zip(shared, copies, strict=True):
                 cell.value = cell.private = copy
         is_loop = self.capacity > 1
@@ -118,6 +117,6 @@ class Program:
         return assigned, Emitted(clock.tick, len(batches), batches[0].samples, named, is_loop), result
 
     def _placed(self, array: Any) -> Any:
-        wanted = self._placement.of_batch(array)
-        is_elsewhere = isinstance(array, jax.Array) and array.sharding != wanted
-        return jax.device_put(array, wanted) if is_elsewhere else array
+        if isinstance(array, np.ndarray) and self._placement.team.size == 1:
+            return array
+        return self._placement.put(array, self._placement.of_batch(array))

@@ -25,20 +25,20 @@ class Emitted(NamedTuple):
     """The records of some consecutive steps, still on the device."""
 
     first_tick: int
-    count: int
+    steps: int
     #: Samples in each of the steps.
     samples: int
     records: list[tuple[Tag, dict[str, Any]]]
-    #: Whether the values have a leading axis, of which the first `count` entries are filled.
+    #: Whether the values have a leading axis, of which the first `steps` entries are filled.
     stacked: bool = False
 
     def is_ready(self) -> bool:
         values = (value for _, record in self.records for value in record.values())
-        return all(value.is_ready() for value in values if isinstance(value, jax.Array))
+        return all(value.is_ready() for value in values if hasattr(value, "is_ready"))
 
     def fetch(self) -> list[tuple[Tag, dict[str, np.ndarray]]]:
         """Each value with one row per step. This waits for the device."""
-        rows = slice(self.count) if self.stacked else None
+        rows = slice(self.steps) if self.stacked else None
         return [(tag, {k: np.asarray(v)[rows] for k, v in record.items()}) for tag, record in self.records]
 
 

@@ -18,9 +18,8 @@ from jflaxit.engine.step import Clock, key_at
 from jflaxit.engine.survey import Leaf
 from jflaxit.errors import HookError
 from jflaxit.model import Model
-from jflaxit.model.binding import Copy, Layout
+from jflaxit.model.binding import Copy, Layout, WeightCell
 from jflaxit.optimizer import Optimizer
-from jflaxit.scope import Cell
 
 #: Which replayed call, and which of its output arrays.
 Link = tuple[int, int]
@@ -33,18 +32,18 @@ class Call:
     method: str
     arguments: Batch
     #: The model's cells and their values just before the call.
-    values: dict[Cell, Any]
+    values: dict[WeightCell, Any]
     clock: Clock
     outputs: list[weakref.ref]
 
-    def current_among(self, cells: set[Cell]) -> list[bool]:
+    def current_among(self, cells: set[WeightCell]) -> list[bool]:
         return [cell in cells and cell.value is value for cell, value in self.values.items()]
 
 
 class Use(NamedTuple):
     """A moment at which a model's weights were handed to plain Python, and the arrays that existed then."""
 
-    values: dict[Cell, Any]
+    values: dict[WeightCell, Any]
     older: dict[int, weakref.ref]
 
 
@@ -81,7 +80,7 @@ class Tape:
         return Replay(self._calls, cells, [use.older for use in relevant])
 
 
-def _parameters(model: Model) -> list[Cell]:
+def _parameters(model: Model) -> list[WeightCell]:
     return [cell for cell in model.binding.cells.values() if cell.is_parameter]
 
 
@@ -93,7 +92,9 @@ def _could_matter(call: Call) -> bool:
 class Replay:
     """The recorded calls that depend on some parameters, as a function of those parameters' cells."""
 
-    def __init__(self, calls: Sequence[Call], cells: set[Cell], older: list[dict[int, weakref.ref]]) -> None:
+    def __init__(
+        self, calls: Sequence[Call], cells: set[WeightCell], older: list[dict[int, weakref.ref]]
+    ) -> None:
         self._older = older
         self._links: dict[int, Link] = {}
         self._unrelated: set[int] = set()

@@ -194,7 +194,7 @@ class _Tracing:
             )
         # Custom derivative rules run only now, and may read the trainer too.
         with self._standing_in(values, stand_ins):
-            return jax.tree.structure(shapes).unflatten(evaluate(second))
+            return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(second))
 
     @contextmanager
     def _standing_in(self, values: list, stand_ins: list[tuple[Leaf, Any]]) -> Iterator[Watch]:

@@ -34,7 +34,7 @@ class LinenModule(nnx.Module):
                 located += _attach(self, collection, (), linen.unbox(tree))
         self.located = nnx.static(tuple(located))
 
-    def _mode(self, method: str, args: tuple) -> dict[str, bool]:
+    def _mode(self, method: str, args: tuple) -> dict[str, Any]:
         unfilled = list(inspect.signature(getattr(type(self.linen), method)).parameters)[1 + len(args) :]
         return {k: v != self.deterministic for k, v in _MODE_ARGUMENTS.items() if k in unfilled}
 

@@ -13,6 +13,7 @@ import numpy as np
 from flax import linen, nnx
 
 from jflaxit.devices import DeviceIds, describe_devices, resolve_devices
+from jflaxit.distributed import on_host
 from jflaxit.errors import ConfigError, HookError
 from jflaxit.logdir import RunFolder
 from jflaxit.model.binding import Binding, Copy, plain_attributes
@@ -196,7 +197,11 @@ class Model:
     def save_weights(self, weights_path: str | os.PathLike) -> None:
         """Write a safetensors file. Parameters with a moving average are saved as that average."""
         cells = self.saved_cells()
-        write_weights(weights_path, {name: self.averages.get(name, c).share() for name, c in cells.items()})
+        arrays = {name: self.averages.get(name, cell).share() for name, cell in cells.items()}
+        is_shared = any(not getattr(array, "is_fully_addressable", True) for array in arrays.values())
+        whole = {name: on_host(array) for name, array in arrays.items()}
+        if not is_shared or jax.process_index() == 0:
+            write_weights(weights_path, whole)
 
     def load_weights(self, weights: str | os.PathLike | Mapping[str, Any], strict: bool = True) -> None:
         """Load a file or a dict of arrays, wholly or not at all. `strict=False` allows other names."""

@@ -81,6 +81,9 @@ def _picks(selector: Any, member: Parameter) -> bool:
     return bool(nnx.filterlib.to_predicate(selector)(member.path, member.cell.leaf))
 
 
-jax.tree_util.register_pytree_node(
-    Parameters, lambda parameters: (list(parameters), None), lambda _, arrays: list(arrays)
-)
+def _as_list(_: None, arrays: Any) -> Any:
+    """What a function mapped over parameters gives is just a list."""
+    return list(arrays)
+
+
+jax.tree_util.register_pytree_node(Parameters, lambda parameters: (list(parameters), None), _as_list)

@@ -197,8 +197,8 @@ class Optimizer:
         weights, averages, self.state.value = step(weights, averages, self.state.value, *named)
         for name, cell in cells.items():
             cell.value = weights[name]
-        for name, cell in self.averages.items():
-            cell.value = averages[name]
+        for name, average in self.averages.items():
+            average.value = averages[name]
 
     def _gather(self, weights: Tree, averages: Tree, state: Tree, grads: Tree, reached: Tree) -> Any:
         total = jax.tree.map(jnp.add, state["sum"], grads)

@@ -8,10 +8,12 @@ import jax
 
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.devices import DeviceIds, describe_devices, resolve_devices
+from jflaxit.distributed import is_readable, launched_processes
 from jflaxit.engine import Engine
 from jflaxit.errors import ConfigError, HookError
 from jflaxit.monitor import Loger, Performance, Watcher
 from jflaxit.optimizer import Optimizer
+from jflaxit.parallel.member import join_sweep, swept_hparams
 from jflaxit.positions import checked_count, fires_at
 from jflaxit.trainer import diagnose
 from jflaxit.trainer.parts import find, models_of
@@ -68,6 +70,7 @@ class SupTrainer(Stages):
             overwrite: Replace the run that is in the logdir.
         """
         self.check_settings()
+        resume = (join_sweep(self) and not overwrite) or resume
         with self._run.session(resume, overwrite):
             self._announce()
             while self._run.begin_epoch():
@@ -77,10 +80,21 @@ class SupTrainer(Stages):
                 self._change_lr()
                 self._check_point()
                 self._run.end_epoch()
-            self._run.saving.save(self.keep_last)
+            self._run.save()
             self.test()
             self._finish_logs()
         return self.history
+
+    def dist_train(self, resume: bool = False, overwrite: bool = False) -> History:
+        """`train` on every device of every process that `jflaxit.distributed.initialize` has joined."""
+        if jax.process_count() < launched_processes():
+            raise ConfigError(
+                f"This is one of {launched_processes()} processes, but it has not joined the others. Call "
+                "jflaxit.distributed.initialize() first in the program, before any network is made."
+            )
+        if jax.process_count() > 1 or self.gpu_ids_abs is None:
+            self.gpu_ids_abs = "all"
+        return self.train(resume, overwrite)
 
     def train_epoch(self) -> None:
         self._run.train_on(self.train_step, self._required_data.loader_train)
@@ -121,7 +135,7 @@ class SupTrainer(Stages):
                 "self._train_iteration(self.opt, self.compute_loss)."
             )
         if not self._engine.is_in_step:
-            self._before_own_step()
+            self._run.before_own_step()
         self._engine.iterate(opt, compute_loss, tag, every)
 
     def rng(self) -> jax.Array:
@@ -131,7 +145,7 @@ class SupTrainer(Stages):
     def _record_configs(self) -> None:
         configs = self._configs()
         if not self.step:
-            self.watcher.hparams(configs)
+            self.watcher.hparams(swept_hparams(self) or configs)
             for name, model in models_of(self).items():
                 self.watcher.graph(model, name)
         for name, config in (configs | {"performance": self.performance.configure}).items():
@@ -204,7 +218,7 @@ class SupTrainer(Stages):
 
     def _announce(self) -> None:
         resumed = f", from step {self.step}" if self.step else ""
-        if not self._run.is_quiet and any(model.verbose for model in models_of(self).values()):
+        if self._run.journal.progress and any(model.verbose for model in models_of(self).values()):
             print(
                 f"{type(self).__name__} on {describe_devices(self.devices)}{resumed}; logs in {self.logdir}"
             )
@@ -223,7 +237,8 @@ class SupTrainer(Stages):
         """Log the pictures of an epoch. The models are in eval mode."""
         trained = {model for opt in find(self, Optimizer).values() for model in opt.params.models}
         for name, model in models_of(self).items():
-            if model in trained:
+            # Weights that are split among processes are not gathered just for a histogram.
+            if model in trained and all(map(is_readable, model.named_weights().values())):
                 self.watcher.model_params(model, self.step, name)
 
     def _finish_logs(self) -> None:
@@ -232,7 +247,8 @@ class SupTrainer(Stages):
         last = {
             f"{tag}/{key}": curve[-1] for tag, keys in self.history.items() for key, curve in keys.items()
         }
-        self.watcher.hparams(self._configs(), last)
+        if not swept_hparams(self):
+            self.watcher.hparams(self._configs(), last)
 
     def _watch_end(self) -> None:
         """Log what is shown once for the whole run."""

@@ -66,15 +66,9 @@ class Stages(Settings, Watched, metaclass=TrainerType):
         else:
             # A loop of the user's own may count its steps or leave that to this call.
             self.step = max(self.step, self._run.state.position.rates_step + 1)
-            self._before_own_step()
+            self._run.before_own_step()
             self._engine.step(stage, batch)
             self._run.reach_step(self.step)
-
-    def _before_own_step(self) -> None:
-        """What the built-in loop does between steps, for a loop of the user's own."""
-        self._run.reach_step(self.step - 1)
-        self._run.journal.poll()
-        self._run.stop_if_interrupted()
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -98,7 +92,7 @@ class Stages(Settings, Watched, metaclass=TrainerType):
             return result
         if logs := run.may_log:
             run.open_for_stage()
-        run.evaluations = inner = {}
+        run.evaluations = inner = dict[str, Any]()
         rows = run.rows_of(tag)
         try:
             with self._evaluating():

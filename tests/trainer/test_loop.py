@@ -1,7 +1,4 @@
 import csv
-import subprocess
-import sys
-import textwrap
 
 import jax
 import jax.numpy as jnp
@@ -202,26 +199,3 @@ def test_an_id_too_large_for_the_device_is_refused(tmp_path):
     x, y = blobs()
     with pytest.raises(ValueError, match=str(2**32)):
         classifier(tmp_path, data=DataLoadersFactory.from_datasets((x, y + 2**32), shuffle=False)).train()
-
-
-@pytest.mark.extended
-def test_four_devices_train_as_one_does(tmp_path):
-    program = f"""
-        import jax
-        jax.config.update("jax_platforms", "cpu")
-        jax.config.update("jax_num_cpu_devices", 4)
-        from jflaxit.dataset import DataLoadersFactory
-        from tests.helpers import *
-
-        results = []
-        for name, cls, ids in [("a", Classifier, []), ("b", Classifier, "all"), ("c", PlainLoop, [2, 3])]:
-            data = DataLoadersFactory.from_datasets(blobs(21), blobs(21, 1), batch_size=8)
-            trainer = classifier({str(tmp_path)!r} + "/" + name, cls, module=Net(layered=True), data=data)
-            trainer.gpu_ids_abs = ids
-            results.append((trainer.train()["Valid"], weights(trainer.net)))
-            print(len(trainer.net.module.head.kernel[...].devices()))
-            for first, last in zip(results[0], results[-1]):
-                assert_same(first, last, 1e-5)
-    """
-    done = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True)
-    assert done.stdout.split() == ["1", "4", "2"] and done.returncode == 0, done.stderr

@@ -75,6 +75,6 @@ def fetched(records: list[Emitted]) -> Iterator[tuple[int, Tag, dict[str, Any]]]
     """(step, tag, values) in the order in which the steps made them."""
     for emitted in records:
         columns: list[tuple[Tag, Columns]] = emitted.fetch()
-        for row in range(emitted.count):
+        for row in range(emitted.steps):
             for tag, values in columns:
                 yield emitted.first_tick + row, tag, {key: column[row] for key, column in values.items()}

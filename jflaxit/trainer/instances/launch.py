@@ -1,7 +1,7 @@
 """What the starters share: choosing a logdir, and training or debugging."""
 
 import os
-import time
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,8 +18,7 @@ def choose_logdir(logdir: str | os.PathLike | None, name: str, resume: bool) -> 
     earlier = sorted(Path("log").glob(f"{name}-[0-9]*"))
     if resume and earlier:
         return earlier[-1]
-    stem = Path("log", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
-    return stem.with_name(f"{stem.name}-{os.getpid()}") if stem.exists() else stem
+    return Path("log", f"{name}-{datetime.now():%Y%m%d-%H%M%S-%f}")
 
 
 def launch(trainer: Trainer, run_type: str, resume: bool, overwrite: bool) -> Trainer:

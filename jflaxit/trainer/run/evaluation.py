@@ -6,6 +6,7 @@ from typing import Any
 
 from jflaxit.engine import Emitted, Engine
 from jflaxit.trainer.run.journal import Columns, Means, raise_failed_check
+from jflaxit.trainer.run.shards import batches_for
 
 #: Is given each batch as the loader made it, with the "details" that its step emitted.
 Observer = Callable[[Any, Columns], None]
@@ -32,7 +33,7 @@ def evaluate(
     batches: dict[int, Any] = {}
 
     def remembered() -> Iterator[Any]:
-        for tick, batch in enumerate(loader, 1):
+        for tick, batch in enumerate(batches_for(engine.placement, loader), 1):
             batches[tick] = batch
             yield batch
 
@@ -42,7 +43,7 @@ def evaluate(
             if tag.kind == "metrics":
                 means.add(columns, emitted.samples)
             elif tag.kind == "details" and observer:
-                for row in range(emitted.count):
+                for row in range(emitted.steps):
                     batch = batches[emitted.first_tick + row]
                     observer(batch, {key: column[row] for key, column in columns.items()})
         for tick in [tick for tick in batches if tick < emitted.first_tick]:

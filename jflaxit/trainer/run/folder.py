@@ -20,6 +20,7 @@ class Folder:
         self.files = RunFolder(logdir)
         self.watcher, self.loger = Watcher(logdir), Loger(logdir)
         self.store = Store(self.files.path("checkpoint"))
+        self.is_muted = False
         self._token: str | None = None
         # What a constructor logs waits here, until it is known that the logdir is this run's.
         self._delayed: list[Callable[[], Any]] = []
@@ -52,6 +53,15 @@ class Folder:
                 "replace it by train(overwrite=True) or --overwrite, or choose another logdir."
             )
 
+    def mute(self) -> None:
+        """Write nothing from now on: another process of the run does."""
+        self.is_muted, self._delayed = True, []
+        for monitor, name in self._shadowed:
+            setattr(monitor, name, lambda *args, **kwargs: None)
+
+    def position(self) -> dict[str, Any] | None:
+        return None if self.is_muted else {"loger": self.loger.position(), "watcher": self.watcher.position()}
+
     def clear(self) -> None:
         self.close()
         self.store.clear()
@@ -68,8 +78,9 @@ class Folder:
             write()
 
     def rewind(self, logs: dict[str, Any]) -> None:
-        self.loger.rewind(logs["loger"])
-        self.watcher.rewind(logs["watcher"])
+        if not self.is_muted:
+            self.loger.rewind(logs["loger"])
+            self.watcher.rewind(logs["watcher"])
 
     def close(self) -> None:
         self.watcher.close()

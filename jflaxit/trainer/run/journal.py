@@ -110,9 +110,9 @@ class Journal:
     def _log_speed(self, taken: list[Emitted], newest: dict[str, float]) -> None:
         first, samples = self._tick, 0
         for emitted in taken:
-            last = emitted.first_tick + emitted.count - 1
+            last = emitted.first_tick + emitted.steps - 1
             if last > self._tick and emitted.samples:
-                samples, self._tick = samples + emitted.count * emitted.samples, last
+                samples, self._tick = samples + emitted.steps * emitted.samples, last
         now = time.perf_counter()
         if samples:
             speed = {"samples_per_second": samples / (now - self._written_at)}
@@ -127,7 +127,7 @@ def _grouped(taken: list[Emitted]) -> Iterator[tuple[Tag, np.ndarray, Columns]]:
     groups: list[tuple[Tag, list[np.ndarray], list[Columns]]] = []
     latest: dict[Tag, int] = {}
     for emitted in taken:
-        steps = np.arange(emitted.first_tick, emitted.first_tick + emitted.count)
+        steps = np.arange(emitted.first_tick, emitted.first_tick + emitted.steps)
         for tag, columns in emitted.fetch():
             if tag not in latest or list(groups[latest[tag]][2][0]) != list(columns):
                 latest[tag] = len(groups)

@@ -1,126 +1,34 @@
-"""The life of one run: starting or resuming it, its epochs, and leaving it so that nothing is lost."""
+"""The epochs of a run: where each begins, what happens between its steps, and what it leaves."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from jflaxit.checkpoint import Snapshot
-from jflaxit.checkpoint.snapshot import load_arrays
 from jflaxit.checkpoint.store import name_for
 from jflaxit.dataset import DataLoader, DataLoadersFactory
-from jflaxit.errors import CheckpointError, ConfigError, JflaxitError
+from jflaxit.errors import CheckpointError
 from jflaxit.model import Model
 from jflaxit.model.weights import point_parts
-from jflaxit.monitor import Progress
 from jflaxit.optimizer import Optimizer
-from jflaxit.trainer.parts import find, models_of
-from jflaxit.trainer.run.folder import Folder
-from jflaxit.trainer.run.interrupts import Interrupted, Interrupts
-from jflaxit.trainer.run.journal import Journal, Means
-from jflaxit.trainer.run.saving import Saving
-from jflaxit.trainer.run.state import RunState
+from jflaxit.trainer.parts import find
+from jflaxit.trainer.run.interrupts import Interrupted
+from jflaxit.trainer.run.journal import Means
+from jflaxit.trainer.run.session import Session
+from jflaxit.trainer.run.shards import batches_for
+
+# Several processes must save and stop at the same step. Asking each other makes the devices wait.
+_STEPS_BETWEEN_AGREEMENTS = 16
 
 
-class Run:
+class Run(Session):
     def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
-        self.folder = Folder(trainer.logdir)
-        self.journal = Journal(trainer)
-        self.state = RunState(trainer, self.journal)
-        self.saving = Saving(self.folder.store)
-        self._interrupts = Interrupts()
-        self.is_live = self.is_quiet = False
-        self._ended_well = True
+        super().__init__(trainer)
+        #: While an evaluation is under way, what its inner calls have returned, by tag.
+        self.evaluations: dict[str, Any] | None = None
         #: This epoch's results by tag, and the step at which its training began.
         self._results: dict[str, dict[str, float]] = {}
         self._first_step = 0
-        #: While an evaluation is under way, what its inner calls have returned, by tag.
-        self.evaluations: dict[str, Any] | None = None
         self._must_save = self._has_looped = False
-        self._midway: Snapshot | None = None
-
-    @contextmanager
-    def session(self, resume: bool, overwrite: bool) -> Iterator[None]:
-        if resume and overwrite:
-            raise ConfigError(
-                "Pass resume=True to go on with a run or overwrite=True to replace it, not both."
-            )
-        if not (resume or overwrite):
-            self.folder.refuse_other_run()
-        with self._interrupts.deferred(), self.folder.files.lock():
-            is_new = self._open(resume, overwrite)
-            self.is_live, self._ended_well = True, False
-            progress = Progress(self._trainer.nepochs, self.state.position.epochs_done + 1)
-            self.journal.progress = None if self.is_quiet else progress
-            self.saving.restart_clock()
-            try:
-                yield
-                self.saving.store.wait()
-                self._ended_well = True
-            except BaseException as error:
-                self._rescue(error, is_new)
-                raise
-            finally:
-                progress.close()
-                self.is_live, self.journal.progress = False, None
-                self.folder.close()
-
-    def _open(self, resume: bool, overwrite: bool) -> bool:
-        """Take the logdir, and return whether the run starts from nothing."""
-        _ = self.state.attributes
-        snapshot = None
-        if self.folder.is_mine and self._ended_well:
-            return False
-        if self.folder.is_mine and not (resume or overwrite):
-            if self.saving.latest is None or self.saving.latest.state["step"] == self._trainer.step:
-                self._midway = self.saving.latest if self.state.position.batches_done else None
-                return False
-            resume = True  # The failed call got past its last resumable point, so return to that.
-        if resume:
-            snapshot = self.saving.read_newest(self.state.restore)
-        elif not overwrite:
-            self.folder.refuse_other_run()
-        if snapshot is None:
-            self.folder.clear()
-            self.saving = Saving(self.folder.store)
-        else:
-            self.saving.store.remove_unfinished()
-            self.folder.rewind(snapshot.state["logs"])
-            self._midway = snapshot if self.state.position.batches_done else None
-        self.folder.take(is_new=snapshot is None)
-        return snapshot is None
-
-    def _rescue(self, error: BaseException, is_new: bool) -> None:
-        """Save the last resumable point of a run that is failing, without hiding why it fails."""
-        self.journal.restart()
-        try:
-            self.saving.store.wait()
-            self.saving.save(self._trainer.keep_last)
-            self.saving.store.wait()
-        except JflaxitError as failure:
-            if isinstance(error, Interrupted):
-                raise
-            error.add_note(str(failure))
-        else:
-            if isinstance(error, Interrupted) and self.saving.latest:
-                step = self.saving.latest.state["step"]
-                print(
-                    f"Interrupted. Saved at step {step}: go on with resume=True or --resume.", file=sys.stderr
-                )
-        if is_new and not self._trainer.step:
-            self.folder.clear()  # Nothing was learnt, so the corrected program should find the logdir free.
-
-    def open_for_stage(self) -> None:
-        """Take the logdir for a stage that is called outside `train()`."""
-        if not self.is_live and not self.folder.is_mine:
-            with self.folder.files.lock():
-                self._open(resume=False, overwrite=False)
-
-    @property
-    def may_log(self) -> bool:
-        return self.is_live or not self.folder.holds_other_run
 
     def begin_epoch(self) -> bool:
         """Whether there is another epoch. If so, the trainer and its loaders are now at that epoch."""
@@ -132,7 +40,7 @@ class Run:
             position.batches_done, self.journal.totals = 0, {}
         self._first_step, self._results = trainer.step - position.batches_done, {}
         self._has_looped = False
-        loaders = list(find(trainer, DataLoader).values())
+        loaders: list[Any] = list(find(trainer, DataLoader).values())
         for data in find(trainer, DataLoadersFactory).values():
             loaders += [data.loader_train, data.loader_valid, data.loader_test]
         for loader in loaders:
@@ -167,21 +75,41 @@ class Run:
 
         def between(is_last: bool = False) -> int | None:
             self.reach_step(trainer.step)
-            self.journal.poll()
-            if is_resumable and trainer.step > self._first_step + position.batches_done:
-                is_due = self.saving.is_due(trainer.save_every)
-                if is_last or is_due or self._interrupts.received:
-                    self.journal.flush()
-                    position.batches_done = trainer.step - self._first_step
-                    self.saving.note(self.state.capture())
+            is_due, must_stop = self._look_up(is_last)
+            has_moved = trainer.step > self._first_step + position.batches_done
+            if is_resumable and has_moved and (is_last or is_due or must_stop):
+                self.journal.flush()
+                position.batches_done = trainer.step - self._first_step
+                self.saving.note(self.state.capture())
                 if is_due:
-                    self.saving.save(trainer.keep_last)
-            self.stop_if_interrupted()
+                    self.save()
+            if must_stop:
+                raise Interrupted
             changes = filter(None, (opt.next_change(trainer.step) for opt in optimizers))
             return min((change - trainer.step for change in changes), default=None)
 
-        trainer._engine.run(step, loader, between)
+        trainer._engine.run(step, batches_for(trainer._engine.placement, loader), between)
         between(is_last=True)
+
+    def _look_up(self, is_certain: bool = False) -> tuple[bool, bool]:
+        """Log what is ready, and return whether a save is due and whether the run must stop."""
+        team = self._trainer._engine.compiler.placement.team
+        if team.size == 1:
+            self.journal.poll()
+        elif is_certain or self._trainer.step % _STEPS_BETWEEN_AGREEMENTS == 0:
+            self.journal.flush()
+        else:
+            return False, False
+        is_due = not team.rank and self.saving.is_due(self._trainer.save_every)
+        due, signal = team.maximum(is_due, self._interrupts.received or 0)
+        self._interrupts.received = self._interrupts.received or signal
+        return bool(due), bool(signal)
+
+    def before_own_step(self) -> None:
+        """What the built-in loop does between steps, for a loop of the user's own."""
+        self.reach_step(self._trainer.step - 1)
+        if self._look_up()[1]:
+            raise Interrupted
 
     def reach_step(self, step: int) -> None:
         """Apply the changes of rate that are due now that `step` has finished."""
@@ -201,16 +129,16 @@ class Run:
             name: opt for name, opt in find(self._trainer, Optimizer).items() if opt.position_type == "step"
         }
 
-    def stop_if_interrupted(self) -> None:
-        if self._interrupts.received:
+    def stop_if_nothing_is_lost(self) -> None:
+        latest = self.saving.latest
+        is_safe = latest is not None and latest.state["step"] == self._trainer.step
+        if self._interrupts.received and is_safe and self.team.size == 1:
             raise Interrupted
 
-    def stop_if_nothing_is_lost(self) -> None:
-        if self.saving.latest is not None and self.saving.latest.state["step"] == self._trainer.step:
-            self.stop_if_interrupted()
-
     def rows_of(self, tag: str) -> int:
-        return self.folder.loger.position()["tables"].get(f"{tag}.csv", (0, 0))[1]
+        return (
+            0 if self.folder.is_muted else self.folder.loger.position()["tables"].get(f"{tag}.csv", (0, 0))[1]
+        )
 
     def log_results(self, tag: str, metrics: Mapping[str, Any], is_written: bool) -> None:
         trainer = self._trainer
@@ -222,7 +150,7 @@ class Run:
     def pin(self, name: str, model: Model) -> None:
         """Write a model's weights, and have this epoch's checkpoint written and kept for good."""
         files, epoch = self.folder.files, self._trainer.current_epoch
-        model.save_weights(files.claim(*point_parts(name, epoch)))
+        model.save_weights((files.path if self.folder.is_muted else files.claim)(*point_parts(name, epoch)))
         self.state.position.pinned.append(name_for(self._trainer.step, self._trainer.current_epoch))
         self._must_save = True
 
@@ -242,26 +170,13 @@ class Run:
         name = name_for(trainer.step, position.epochs_done)
         is_best = self.state.best.consider(trainer, results.get("Valid", {}), name)
         self.saving.note(self.state.capture(), is_best)
-        if self._must_save or self.saving.is_due(trainer.save_every):
+        is_due, must_stop = self._look_up(is_certain=True)
+        if is_due or self._must_save:
             self._must_save = False
-            self.saving.save(trainer.keep_last)
+            self.save()
         if self.journal.progress:
             self.journal.progress.end_epoch(
                 {f"{tag}/{k}": v for tag, row in results.items() for k, v in row.items()}
             )
-        self.stop_if_interrupted()
-
-    def load_best(self) -> None:
-        store = self.saving.store
-        name = self.state.best.checkpoint
-        if name is None and (names := store.names()):
-            name = store.read(names[-1]).state["best"]["checkpoint"]
-        if name is None:
-            raise CheckpointError(
-                f"{store.folder} has no best epoch. Train first, with monitor= naming a validation metric."
-            )
-        models = models_of(self._trainer)
-        arrays = {
-            key: array for key, array in store.read(name).arrays.items() if key.partition("/")[0] in models
-        }
-        load_arrays(models, arrays, f"The checkpoint {store.folder / name}")
+        if must_stop:
+            raise Interrupted

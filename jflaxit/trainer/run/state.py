@@ -7,6 +7,7 @@ from typing import Any
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import arrays_of, load_arrays
 from jflaxit.dataset import DataLoadersFactory
+from jflaxit.distributed import is_readable, on_host
 from jflaxit.errors import CheckpointError
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import find, models_of, stateful_parts
@@ -63,7 +64,7 @@ class RunState:
             "data_order": self._data_order(),
             # Whether a number is compiled in or passed changes the last bits of what is computed from it.
             "numbers": {"last_seen": dict(learnt.last_seen), "changing": sorted(learnt.changing)},
-            "logs": {"loger": trainer.loger.position(), "watcher": trainer.watcher.position()},
+            "logs": trainer._run.folder.position(),
             "trained": [
                 f"{name}/weights/{key}"
                 for name, model in models_of(trainer).items()
@@ -73,6 +74,7 @@ class RunState:
         }
         snapshot = Snapshot(arrays_of(stateful_parts(trainer)), state)
         self.attributes.save(snapshot, everything)
+        snapshot.arrays = {k: a if is_readable(a) else on_host(a) for k, a in snapshot.arrays.items()}
         return snapshot
 
     def restore(self, snapshot: Snapshot, source: str) -> None:

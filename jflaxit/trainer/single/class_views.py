@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jflaxit.distributed import is_readable
 from jflaxit.monitor import Watcher
 from jflaxit.trainer.previews import images_in
 
@@ -33,7 +34,7 @@ class ClassViews:
         predicted = scores.argmax(-1)
         self._pairs.append(labels.astype(np.int64) * self._num_class + predicted)
         images = images_in(batch)
-        images = images if images is not None and len(images) == len(labels) else None
+        images = images if images is not None and len(images) == len(labels) and is_readable(images) else None
         if (room := _PROJECTED - self._projected) > 0:
             self._points.append((scores[:room], labels[:room], None if images is None else images[:room]))
             self._projected += len(labels)

@@ -1,0 +1,150 @@
+"""One call of `train()`: starting or resuming the run, and leaving it so that nothing is lost."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from jflaxit.checkpoint import Snapshot
+from jflaxit.checkpoint.snapshot import load_arrays
+from jflaxit.distributed import Team
+from jflaxit.errors import CheckpointError, ConfigError, JflaxitError
+from jflaxit.monitor import Progress
+from jflaxit.trainer.parts import models_of
+from jflaxit.trainer.run.folder import Folder
+from jflaxit.trainer.run.interrupts import Interrupted, Interrupts
+from jflaxit.trainer.run.journal import Journal
+from jflaxit.trainer.run.saving import Saving, name_of
+from jflaxit.trainer.run.state import RunState
+
+# How a session begins, if not from the checkpoint of some name.
+_ANEW, _FROM_MEMORY = "anew", "from memory"
+
+
+class Session:
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self.folder = Folder(trainer.logdir)
+        self.journal = Journal(trainer)
+        self.state = RunState(trainer, self.journal)
+        self.saving = Saving(self.folder.store)
+        self.is_live = self.is_quiet = False
+        self._interrupts = Interrupts()
+        self._ended_well = True
+        #: The snapshot that the run was resumed from, until its unfinished epoch has been taken up.
+        self._midway: Snapshot | None = None
+
+    @property
+    def team(self) -> Team:
+        return self._trainer._engine.placement.team
+
+    @contextmanager
+    def session(self, resume: bool, overwrite: bool) -> Iterator[None]:
+        if resume and overwrite:
+            raise ConfigError(
+                "Pass resume=True to go on with a run or overwrite=True to replace it, not both."
+            )
+        self.team.exit_at_once_if_uncaught()
+        with self._interrupts.deferred(), ExitStack() as held:
+            is_new = self._open(resume, overwrite, held)
+            held.callback(self.folder.close)
+            if not self.is_quiet and not self.team.rank:
+                self.journal.progress = Progress(self._trainer.nepochs, self.state.position.epochs_done + 1)
+                held.callback(self.journal.progress.close)
+            self.is_live, self._ended_well = True, False
+            self.saving.restart_clock()
+            try:
+                yield
+                self.saving.store.wait()
+                self.team.wait_for_all()
+                self._ended_well = True
+            except BaseException as error:
+                self._rescue(error, is_new)
+                raise
+            finally:
+                self.is_live, self.journal.progress = False, None
+
+    def _open(self, resume: bool, overwrite: bool, held: ExitStack) -> bool:
+        """Take the logdir, and return whether the run starts from nothing."""
+        _ = self.state.attributes
+        start = self.team.leader_decides(lambda: self._take_folder(resume, overwrite, held))
+        if self.team.rank:
+            self.folder.mute()
+            if start not in (_ANEW, _FROM_MEMORY):
+                self.saving.latest = self.folder.store.read(start)
+                self.state.restore(self.saving.latest, f"The checkpoint {start}")
+        self._midway = self.saving.latest if self.state.position.batches_done else None
+        return start == _ANEW
+
+    def _take_folder(self, resume: bool, overwrite: bool, held: ExitStack) -> str:
+        if not (resume or overwrite):
+            self.folder.refuse_other_run()
+        held.enter_context(self.folder.files.lock())
+        if self.folder.is_mine and (self._ended_well or not (resume or overwrite)):
+            latest = self.saving.latest
+            if self._ended_well or latest is None or latest.state["step"] == self._trainer.step:
+                return _FROM_MEMORY
+            resume = True  # The failed call got past its last resumable point, so return to that.
+        snapshot = self.saving.read_newest(self.state.restore) if resume else None
+        if snapshot is None:
+            if not (resume or overwrite):
+                self.folder.refuse_other_run()  # Once more, now that no other run can begin.
+            self.folder.clear()
+            self.saving = Saving(self.folder.store)
+        else:
+            self.saving.store.remove_unfinished()
+            self.folder.rewind(snapshot.state["logs"])
+        self.folder.take(is_new=snapshot is None)
+        return _ANEW if snapshot is None else name_of(snapshot)
+
+    def save(self) -> None:
+        """Start writing the last resumable point."""
+        if not self.folder.is_muted:
+            self.saving.save(self._trainer.keep_last)
+
+    def _rescue(self, error: BaseException, is_new: bool) -> None:
+        """Save the last resumable point of a run that is failing, without hiding why it fails."""
+        self.journal.restart()
+        try:
+            self.saving.store.wait()
+            self.save()
+            self.saving.store.wait()
+        except JflaxitError as failure:
+            if isinstance(error, Interrupted):
+                raise
+            error.add_note(str(failure))
+        if isinstance(error, Interrupted):
+            self.team.wait_for_all()
+            if self.saving.latest and not self.folder.is_muted:
+                step = self.saving.latest.state["step"]
+                print(
+                    f"Interrupted. Saved at step {step}: go on with resume=True or --resume.", file=sys.stderr
+                )
+        if is_new and not self._trainer.step and not self.folder.is_muted:
+            self.folder.clear()  # Nothing was learnt, so the corrected program should find the logdir free.
+
+    def open_for_stage(self) -> None:
+        """Take the logdir for a stage that is called outside `train()`."""
+        if self.team.rank:
+            self.folder.mute()
+        elif not self.is_live and not self.folder.is_mine:
+            _ = self.state.attributes
+            with ExitStack() as held:
+                self._take_folder(False, False, held)
+
+    @property
+    def may_log(self) -> bool:
+        return self.is_live or not self.folder.holds_other_run
+
+    def load_best(self) -> None:
+        store = self.saving.store
+        name = self.state.best.checkpoint
+        if name is None and (names := store.names()):
+            name = store.read(names[-1]).state["best"]["checkpoint"]
+        if name is None:
+            raise CheckpointError(
+                f"{store.folder} has no best epoch. Train first, with monitor= naming a validation metric."
+            )
+        models, saved = models_of(self._trainer), store.read(name).arrays
+        arrays = {key: array for key, array in saved.items() if key.partition("/")[0] in models}
+        load_arrays(models, arrays, f"The checkpoint {store.folder / name}")
