@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-core lint
+
+# Train on the sample that comes with the package.
+demo: $(VENV)/has-core
+	$(BIN)/jflaxit run fashion-class --sample --epochs 6
+	@echo "That command is in $(BIN); for every run at once: $(BIN)/tensorboard --logdir log"
+
+# The whole suite, against PyTorch, TensorFlow and the other real libraries.
+test: $(VENV)/has-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# The part that needs none of those.
+test-core: $(VENV)/has-test
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not extended"
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-core: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+# The extras are gigabytes of modules, few of which the tests import.
+$(VENV)/has-%: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install -q --no-compile -e ".[$*]"
+	@touch $@ $(VENV)/has-core
