@@ -13,6 +13,10 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 _STARTERS = {
     "fashion-class": "start_fashionClassTrainer",
+    "fashion-autoencoder": "start_fashionAutoencoderTrainer",
+    "fashion-gan": "start_fashionGenerateGanTrainer",
+    "cifar-pix2pix": "start_cifarPix2pixGanTrainer",
+    "fashion-sweep": "start_fashionClassParallelTrainer",
 }
 Instance = enum.StrEnum("Instance", {name: name for name in _STARTERS})  # type: ignore[misc]
 
@@ -38,14 +42,17 @@ def run(
     if sample and data:
         raise typer.BadParameter("Give --sample or --data, not both.")
     from jflaxit.trainer import instances
+    from jflaxit.trainer.instances import fashion_sweep
 
     given = {key: value for key, value in {"nepochs": epochs, "data": data}.items() if value is not None}
     try:
-        start = getattr(instances, _STARTERS[name])
+        start = getattr(fashion_sweep if name == "fashion-sweep" else instances, _STARTERS[name])
         trainer = start(logdir=logdir, sample=sample, resume=resume, overwrite=overwrite, **given)
     except (JflaxitError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from error
-    results = ", ".join(f"{key} {values[-1]:.4g}" for key, values in trainer.history.get("Valid", {}).items())
-    typer.echo(f"Validation after epoch {trainer.current_epoch}: {results}")
+    if name != "fashion-sweep":
+        curves = trainer.history.get("Valid", {})
+        results = ", ".join(f"{key} {values[-1]:.4g}" for key, values in curves.items())
+        typer.echo(f"Validation after epoch {trainer.current_epoch}: {results}")
     typer.echo(f"See the curves with: tensorboard --logdir {shlex.quote(str(trainer.logdir))}")

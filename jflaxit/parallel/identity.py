@@ -1,0 +1,102 @@
+"""Names and digests of parameters that are the same in every process.
+
+Neither `repr` nor a pickle will do: the first abbreviates arrays and shows addresses, and the second
+depends on the order of sets and on where in its file a function stands.
+"""
+
+import copyreg
+import enum
+import hashlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_ATOMS = (type(None), bool, int, float, complex, str, type(...))
+
+
+def digest(value: Any, parents: tuple[int, ...] = ()) -> str:
+    """Equal for equal values. An object counts by what would be pickled of it."""
+    if id(value) in parents:
+        return "cycle"
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) in _ATOMS:
+        content = repr(value).encode()
+    elif isinstance(value, bytes):
+        content = b"bytes" + value
+    elif isinstance(value, dict | set | frozenset):
+        members = value.items() if isinstance(value, dict) else value
+        content = str(sorted(digest(member, (*parents, id(value))) for member in members)).encode()
+    else:
+        content = "|".join(digest(part, (*parents, id(value))) for part in _parts(value)).encode()
+    return hashlib.sha256(content).hexdigest()
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple | Iterator) and type(value).__module__ == "builtins":
+        return ["sequence", *(value.__reduce__() if isinstance(value, Iterator) else value)]
+    if isinstance(value, os.PathLike):
+        return ["path", os.fspath(value)]
+    if isinstance(value, ModuleType):
+        return ["module", value.__name__]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, type) or _is_importable(value):
+        return [value.__module__, value.__qualname__]
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if hasattr(value, "__array__") and hasattr(value, "dtype"):
+        array = np.asarray(value)
+        return [str(array.dtype), array.shape, array.tolist() if array.dtype.hasobject else array.tobytes()]
+    reduce = copyreg.dispatch_table.get(type(value))
+    reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def _is_importable(value: Any) -> bool:
+    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", "")
+    return module not in (None, "__main__") and getattr(sys.modules.get(str(module)), name, None) is value
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    """Its code and the values bound to it. Of its globals only constants and functions, not data or state."""
+    used = inspect.getclosurevars(function)
+    settings = {k: v for k, v in used.globals.items() if isinstance(v, (*_ATOMS, FunctionType))}
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, used.nonlocals, settings]
+
+
+def describe_function(build: Callable) -> tuple[str, str]:
+    """Which function this is, as "file:name", and a digest that changes when it is edited."""
+    function, bound = build, []
+    while isinstance(function, partial):
+        function, bound = function.func, [*bound, function.args, function.keywords]
+    function = function.__func__ if isinstance(function, MethodType) else function
+    named = function if hasattr(function, "__qualname__") else type(function)
+    file = getattr(sys.modules.get(named.__module__), "__file__", None)
+    parts = _function_parts(function) if isinstance(function, FunctionType) else function
+    return f"{Path(file).stem if file else named.__module__}:{named.__qualname__}", digest([parts, bound])
+
+
+def shown(value: Any) -> bool | int | float | str | None:
+    """A parameter as it stands in a table or a folder's name."""
+    if isinstance(value, enum.Enum):
+        return value.name
+    if hasattr(value, "dtype") and getattr(value, "shape", None) == ():
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {shown(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(str(shown(item)) for item in value) + "]"
+    if not isinstance(value, str):
+        value = getattr(value, "__name__", None) or re.sub(r" at 0x[0-9a-f]+", "", str(value))
+    return value.encode(errors="backslashreplace").decode()
