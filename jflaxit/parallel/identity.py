@@ -4,45 +4,53 @@ Neither `repr` nor a pickle will do: the first abbreviates arrays and shows addr
 depends on the order of sets and on where in its file a function stands.
 """
 
-import copyreg
 import enum
 import hashlib
 import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
 
 
-def digest(value: Any, parents: tuple[int, ...] = ()) -> str:
+def digest(value: Any) -> str:
     """Equal for equal values. An object counts by what would be pickled of it."""
-    if id(value) in parents:
-        return "cycle"
-    if isinstance(value, np.generic):
-        value = value.item()
-    if type(value) in _ATOMS:
-        content = repr(value).encode()
-    elif isinstance(value, bytes):
-        content = b"bytes" + value
-    elif isinstance(value, dict | set | frozenset):
-        members = value.items() if isinstance(value, dict) else value
-        content = str(sorted(digest(member, (*parents, id(value))) for member in members)).encode()
-    else:
-        content = "|".join(digest(part, (*parents, id(value))) for part in _parts(value)).encode()
-    return hashlib.sha256(content).hexdigest()
+    # With the value itself, so that its id is not given to another.
+    seen: dict[int, tuple[Any, str]] = {}
+
+    def visit(value: Any) -> str:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if type(value) in _ATOMS:
+            return ascii(value)
+        if id(value) not in seen:
+            seen[id(value)] = value, "cycle"
+            if isinstance(value, bytes):
+                content = b"bytes" + value
+            elif isinstance(value, dict):
+                content = f"dict{sorted(map(visit, value.items()))}".encode()
+            elif isinstance(value, set | frozenset):
+                content = f"set{sorted(map(visit, value))}".encode()
+            else:
+                content = str(list(map(visit, _parts(value)))).encode()
+            seen[id(value)] = value, hashlib.sha256(content).hexdigest()
+        return seen[id(value)][1]
+
+    return visit([value])
 
 
 def _parts(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple | Iterator) and type(value).__module__ == "builtins":
-        return ["sequence", *(value.__reduce__() if isinstance(value, Iterator) else value)]
+    if type(value) in (list, tuple):
+        return ["sequence", *value]
     if isinstance(value, os.PathLike):
         return ["path", os.fspath(value)]
     if isinstance(value, ModuleType):
@@ -53,12 +61,11 @@ def _parts(value: Any) -> list[Any]:
         return [value.__module__, value.__qualname__]
     if isinstance(value, FunctionType):
         return _function_parts(value)
-    if hasattr(value, "__array__") and hasattr(value, "dtype"):
-        array = np.asarray(value)
-        return [str(array.dtype), array.shape, array.tolist() if array.dtype.hasobject else array.tobytes()]
-    reduce = copyreg.dispatch_table.get(type(value))
+    if isinstance(value, np.ndarray):
+        return [str(value.dtype), value.shape, value.tolist() if value.dtype.hasobject else value.tobytes()]
+    reduce = cloudpickle.Pickler.dispatch_table.get(type(value))
     reduced = reduce(value) if reduce else value.__reduce_ex__(4)
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    return [list(part) if index > 2 and part else part for index, part in enumerate(reduced[:5])]
 
 
 def _is_importable(value: Any) -> bool:

@@ -70,7 +70,7 @@ def write_row(logdir: Path, hparams: Mapping[str, Any], record: Record) -> None:
 
 
 def write_columns(root: Path, hparams: list[dict[str, Any]], records: list[Record]) -> None:
-    """Name the page's columns, in a file that replaces the last: TensorBoard keeps the first that it reads."""
+    """Name the page's columns. The earlier list is removed, since TensorBoard would keep it."""
     folder = RunFolder(root, owner="sweep-columns")
     folder.rewind(0)
     if tags := _keys(map(_metrics, records)):

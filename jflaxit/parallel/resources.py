@@ -15,10 +15,10 @@ _JAX_OPTIONS = (
     "jax_default_matmul_precision",
     "jax_default_prng_impl",
     "jax_enable_x64",
-    "jax_num_cpu_devices",
-    "jax_platforms",
     "jax_threefry_partitionable",
 )
+# These describe this machine, so an executor's workers keep their own.
+_LOCAL_JAX_OPTIONS = ("jax_num_cpu_devices", "jax_platforms")
 
 
 def usable_cores() -> list[int]:
@@ -37,10 +37,11 @@ def thread_limits(cores: list[int]) -> dict[str, str]:
     return dict.fromkeys(_THREAD_COUNTS, str(len(cores))) if cores else {}
 
 
-def jax_options() -> dict[str, str]:
+def jax_options(is_local: bool) -> dict[str, str]:
     """This process's settings, as the environment variables that JAX reads."""
     values = sys.modules["jax"].config.values if "jax" in sys.modules else {}
-    return {name.upper(): str(values[name]) for name in _JAX_OPTIONS if values.get(name) is not None}
+    names = _JAX_OPTIONS + (_LOCAL_JAX_OPTIONS if is_local else ())
+    return {name.upper(): str(values[name]) for name in names if values.get(name) is not None}
 
 
 def has_nvidia_gpus() -> bool:

@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from jflaxit.errors import ConfigError, JflaxitError
 from jflaxit.logdir import RunFolder
 from jflaxit.parallel import report, resources
@@ -174,9 +176,9 @@ class SupParallelTrainer:
                 cwd=os.getcwd(),
                 argv=sys.argv,
                 import_path=list(map(os.path.abspath, sys.path)),
-                environment=resources.jax_options(),
+                environment=resources.jax_options(is_local=executor is None),
             )
-            print(f"started   {run.logdir}", flush=True)
+            print(f"started      {run.logdir}", flush=True)
             return pool.submit(supervise, job)
 
         def collect(index: int, future: Future) -> None:
@@ -188,7 +190,7 @@ class SupParallelTrainer:
             records[index] = record
             self._report(records, hparams)
             detail = record.error.partition("\n")[0] or report.summary(record)
-            print(f"{record.status:<9} {runs[index].logdir}  {detail}".rstrip(), flush=True)
+            print(f"{record.status:<12} {runs[index].logdir}  {detail}".rstrip(), flush=True)
             if record.status == "finished":
                 self.finish(self.results[index])
             elif record.status == "failed":
@@ -227,8 +229,6 @@ class SupParallelTrainer:
 
 
 def _pickled(value: Any, name: str) -> bytes:
-    import cloudpickle
-
     try:
         return cloudpickle.dumps(value)
     except Exception as error:

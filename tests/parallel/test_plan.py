@@ -2,7 +2,9 @@ import os
 import subprocess
 import sys
 import threading
+from collections import deque
 from pathlib import Path
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,6 +55,21 @@ def test_values_that_look_alike_are_told_apart():
     assert len(set(map(digest, alike))) == len(alike)
 
 
+@pytest.mark.extended
+def test_schedules_keys_and_objects_that_refer_to_themselves_count_by_their_values():
+    import jax
+    import optax
+
+    def values(number):
+        loop = SimpleNamespace(number=number, view=MappingProxyType({}))
+        loop.itself = [loop, loop]
+        return [optax.cosine_decay_schedule(number, 10), jax.random.key(number), deque([number]), loop]
+
+    for first, same, other in zip(values(1), values(1), values(2), strict=True):
+        assert digest(first) == digest(same) != digest(other)
+
+
+@pytest.mark.extended
 def test_a_digest_is_the_same_in_another_process_and_on_another_line():
     program = (
         "import types; from jflaxit.parallel.identity import digest\n"

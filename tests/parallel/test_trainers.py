@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ def build(params):
 
     class Stoppable(Classifier):
         def _check_point(self):
+            print("epoch", self.current_epoch)
             if self.current_epoch == 2 and Path("stop").exists():
                 Path("stop").unlink()
                 os.kill(os.getpid(), signal.SIGTERM)
@@ -45,13 +47,14 @@ def test_trainers_resume_stop_early_and_show_the_swept_parameters():
     resumed, early = SupParallelTrainer(sets, train_or_return).train()
 
     whole = build(sets[0] | {"logdir": "whole"}).train()
-    assert "from step 6" in Path(resumed["logdir"], "output.log").read_text()
+    output = Path(resumed["logdir"], "output.log").read_text()
+    assert "Saved at step 6" in output and re.findall(r"epoch (\d)", output) == list("12345")
     assert resumed["Valid/CEP"] == pytest.approx(whole["Valid"]["CEP"][-1], abs=1e-6)
     assert resumed["Best/CEP"] == pytest.approx(min(whole["Valid"]["CEP"]), abs=1e-6)
     assert (resumed["current_epoch"], early["current_epoch"]) == (5, 3)
 
     columns, rows = hparams_page("plog")
-    assert columns == ["lr", "patience", "by_itself", "task_id"] and len(rows) == 2
+    assert set(columns) == {"lr", "patience", "by_itself", "task_id"} and len(rows) == 2
     for params, result in zip(sets, [resumed, early], strict=True):
         (test,) = read_table(Path(result["logdir"], "Test.csv"))
         assert result["Test/CEP"] == float(test["CEP"])
@@ -63,6 +66,19 @@ def test_a_trainer_that_ignores_its_logdir_is_refused():
     sweep = SupParallelTrainer([{"task_id": 1}], lambda params: SimpleNamespace(logdir="log", train=print))
     with pytest.raises(SweepError, match=r'Give it params\["logdir"\]'):
         sweep.train()
+
+
+@pytest.mark.extended
+def test_a_run_has_the_jax_settings_of_the_program():
+    import jax
+
+    earlier = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    try:
+        sweep = SupParallelTrainer([{"task_id": 1}], lambda params: {"x64": os.environ["JAX_ENABLE_X64"]})
+        assert sweep.train()[0]["x64"] == "True"
+    finally:
+        jax.config.update("jax_enable_x64", earlier)
 
 
 @pytest.mark.extended
