@@ -82,9 +82,11 @@ def _function_parts(function: FunctionType) -> list[Any]:
 
 def describe_function(build: Callable) -> tuple[str, str]:
     """Which function this is, as "file:name", and a digest that changes when it is edited."""
-    function, bound = build, []
+    function: Any = build
+    bound = []
     while isinstance(function, partial):
-        function, bound = function.func, [*bound, function.args, function.keywords]
+        bound.append((function.args, function.keywords))
+        function = function.func
     function = function.__func__ if isinstance(function, MethodType) else function
     named = function if hasattr(function, "__qualname__") else type(function)
     file = getattr(sys.modules.get(named.__module__), "__file__", None)
