@@ -1,12 +1,14 @@
 """Which arrays can be shown as pictures, and the grids of them that templates log each epoch."""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from jflaxit.dataset import DataLoadersFactory
-from jflaxit.monitor import Watcher
+
+GRID_IMAGES = 64
 
 
 def images_in(tree: Any) -> Any:
@@ -24,21 +26,24 @@ def range_of(images: Any) -> tuple[float, float]:
     return next(((a, b) for a, b in usual if a - 1e-3 <= low and high <= b + 1e-3), (low, high))
 
 
-def show_generated(
-    watcher: Watcher, step: int, name: str, generated: Any, real: Any, given: Any = None
-) -> None:
-    """Log a network's output on a fixed input, beside that input and the real images."""
+def show_generated(trainer: Any, name: str, generated: Any, real: Any, given: Any = None) -> None:
+    """Log a network's output on a fixed input and, after the first epoch, that input and the real images."""
     generated, real, given = images_in(generated), images_in(real), images_in(given)
     if generated is None:
         return
     value_range = None if real is None else range_of(real)
-    side = int(np.ceil(np.sqrt(min(len(generated), 64))))
-    watcher.image(generated, step, f"Valid/{name}", (side, side), value_range=value_range)
-    watcher.set_training_progress_images(generated, (side, side), value_range=value_range)
-    for tag, images, scale in [("real", real, value_range), ("input", given, None)]:
+    trainer.watcher.set_training_progress_images(generated, _square(generated), value_range=value_range)
+    grids = [(name, generated, value_range)]
+    if trainer.current_epoch == 1:
+        grids += [("real", real, value_range), ("input", given, None)]
+    for tag, images, scale in grids:
         if images is not None:
-            side = int(np.ceil(np.sqrt(min(len(images), 64))))
-            watcher.image(images, step, f"Valid/{tag}", (side, side), value_range=scale)
+            trainer.watcher.image(images, trainer.step, f"Valid/{tag}", _square(images), value_range=scale)
+
+
+def _square(images: Any) -> tuple[int, int]:
+    side = math.ceil(math.sqrt(min(len(images), GRID_IMAGES)))
+    return side, side
 
 
 def preview_batch(datasets: DataLoadersFactory) -> Any:

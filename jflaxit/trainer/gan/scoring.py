@@ -1,39 +1,68 @@
 """FID of a GAN's generator while it trains."""
 
+import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from jflaxit.dataset import DataLoader
+from jflaxit.dataset.sources import Indexed
 from jflaxit.trainer.previews import images_in, preview_batch, range_of
+
+if TYPE_CHECKING:
+    from jflaxit.assessment import FeatureExtractor
 
 
 class FidScoring:
     def __init__(self) -> None:
+        self._given: Any = None
+        self._extractor: Any = None
         self._real: Any = None
-        self._made_for: list[Any] = []
+        self._real_made_for: Any = None
+
+    def extractor_for(self, given: Any) -> "FeatureExtractor":
+        """Kept between scores, so that a network in it is compiled once."""
+        from jflaxit.assessment import FeatureExtractor, InceptionExtractor
+
+        if self._extractor is None or given != self._given:
+            made = InceptionExtractor() if given is None else given
+            self._extractor = made if isinstance(made, FeatureExtractor) else FeatureExtractor(made)
+            self._given = given
+        return self._extractor
 
     def score(self, trainer: Any) -> dict[str, float]:
         """Compare the fakes for the validation split (or else the training split) with its real images."""
-        from jflaxit.assessment import FID_score, feature_statistics
+        from jflaxit.assessment import FID_score, InceptionExtractor, feature_statistics
 
         data, limit = trainer.datasets, trainer.fid_samples
         loader = data.loader_train if data.loader_valid is None else data.loader_valid
+        extractor = self.extractor_for(trainer.fid_extractor)
 
         def batches(attribute: str) -> Iterator[Any]:
-            loader.seek(0)
-            for batch in loader:
+            for batch in _in_a_fixed_random_order(loader):
                 trainer._engine.step(trainer._forward, batch)
                 images = images_in(value := getattr(trainer, attribute))
                 yield value if images is None else images
 
-        # The real images' features are computed once. Noise for them must not use up the fakes' keys.
-        if (wanted := [id(loader), id(trainer.fid_extractor), limit]) != self._made_for:
+        # Inception is slow and never changes. Another extractor may be a network that is being trained.
+        wanted = (loader, extractor, limit)
+        if wanted != self._real_made_for or not isinstance(extractor, InceptionExtractor):
             with trainer._evaluating():
                 trainer._engine.step(trainer._forward, preview_batch(data))
                 real = images_in(trainer.ground_truth)
                 scale = None if real is None else range_of(real)
                 self._real = feature_statistics(
-                    batches("ground_truth"), trainer.fid_extractor, value_range=scale, max_samples=limit
+                    batches("ground_truth"), extractor, value_range=scale, max_samples=limit
                 )
-            self._made_for = wanted
-        score = FID_score(batches("fake"), self._real, max_samples=limit)
+            self._real_made_for = wanted
+        # Each evaluation starts with the same keys, so every score is of the same noise.
+        with trainer._evaluating():
+            score = FID_score(batches("fake"), self._real, max_samples=limit)
         return {score.name: float(score)}
+
+
+def _in_a_fixed_random_order(loader: DataLoader) -> DataLoader:
+    """The first samples of a sorted split would be of one class. A copy leaves the loader as it is."""
+    own = copy.copy(loader)
+    own.shuffle = loader.shuffle or isinstance(loader.source, Indexed)
+    own.seek(0)
+    return own

@@ -9,6 +9,7 @@ import jax
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.devices import DeviceIds
 from jflaxit.engine.records import call_loss_hook
+from jflaxit.errors import ConfigError
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
 from jflaxit.positions import checked_count
@@ -85,16 +86,24 @@ class SupGanTrainer(SupTrainer):
         self.fake = self.netG(self.input)
 
     def valid_epoch(self) -> Metrics | None:
-        metrics = dict(super().valid_epoch() or {})
-        if self.fid_every and self.current_epoch % self.fid_every == 0:
-            metrics |= self._fid.score(self)
+        metrics = super().valid_epoch()
+        if self._is_fid_due:
+            metrics = {**(metrics or {}), **self._fid.score(self)}
         return metrics
+
+    @property
+    def _is_fid_due(self) -> bool:
+        return self.fid_every is not None and self.current_epoch % self.fid_every == 0
+
+    @property
+    def _fid_name(self) -> str | None:
+        return f"FID_{self._fid.extractor_for(self.fid_extractor).name}" if self.fid_every else None
 
     def _watch_epoch(self) -> None:
         super()._watch_epoch()
         # Keys outside a batch are the same at every epoch, so noise drawn here is a fixed input too.
         self._engine.step(self._preview, preview_batch(self.datasets))
-        show_generated(self.watcher, self.step, "fake", self.fake, self.ground_truth, self._shown_input())
+        show_generated(self, "fake", self.fake, self.ground_truth, self._shown_input())
 
     def _preview(self, batch: Any) -> None:
         self._forward(batch)
@@ -107,10 +116,10 @@ class SupGanTrainer(SupTrainer):
 
     def _default_monitor(self, metrics: Metrics) -> str | None:
         # Adversarial losses say nothing of quality.
-        return next((key for key in metrics if key.startswith("FID")), None)
+        return self._fid_name or next((key for key in metrics if key.startswith(("FID", "KID"))), None)
 
     def _is_logged_every_epoch(self, metric: str) -> bool:
-        return not (self.fid_every and metric.startswith("FID") and self.current_epoch % self.fid_every)
+        return metric != self._fid_name
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -118,6 +127,8 @@ class SupGanTrainer(SupTrainer):
         checked_count("fid_samples", self.fid_samples, minimum=2)
         if self.fid_every is not None:
             checked_count("fid_every", self.fid_every)
+        if (name := self._fid_name) and self.monitor == "FID":
+            raise ConfigError(f"An FID carries the name of its extractor. Pass monitor={name!r}.")
 
     @property
     def configure(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jflaxit.trainer.base import first_of
-from jflaxit.trainer.previews import images_in, preview_batch, show_generated
+from jflaxit.trainer.previews import preview_batch, show_generated
 from jflaxit.trainer.single.sup_single import SupSingleModelTrainer
 
 
@@ -16,10 +16,8 @@ class AutoEncoderTrainer(SupSingleModelTrainer):
 
     def _watch_epoch(self) -> None:
         super()._watch_epoch()
-        batch = preview_batch(self.datasets)
-        if images_in(batch) is not None:
-            self._engine.step(self._forward, batch)
-            show_generated(self.watcher, self.step, "output", self.output, self.ground_truth, self.input)
+        self._engine.step(self._forward, preview_batch(self.datasets))
+        show_generated(self, "output", self.output, self.ground_truth, self.input)
 
     def _watch_end(self) -> None:
         self.watcher.save_in_gif()
