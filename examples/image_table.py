@@ -11,24 +11,8 @@ from flax import nnx
 from jflaxit import Model, Optimizer
 from jflaxit.dataset import ImageTable
 from jflaxit.dataset.augment import RandomFlip, RandomShift
+from jflaxit.models import ConvNet
 from jflaxit.trainer import ClassificationTrainer
-
-
-def conv_net(num_class, rngs):
-    def block(inputs, outputs):
-        conv = nnx.Conv(inputs, outputs, (3, 3), use_bias=False, rngs=rngs)
-        return conv, nnx.BatchNorm(outputs, momentum=0.9, rngs=rngs), nnx.relu
-
-    def halve(x):
-        return nnx.max_pool(x, (2, 2), (2, 2))
-
-    return nnx.Sequential(
-        *(*block(3, 32), halve),
-        *(*block(32, 64), *block(64, 64), halve),
-        *(*block(64, 128), halve, *block(128, 128)),
-        lambda x: x.mean((1, 2)),
-        nnx.Linear(128, num_class, rngs=rngs),
-    )
 
 
 class ImageTrainer(ClassificationTrainer):
@@ -56,7 +40,7 @@ def main(argv=None):
     data = ImageTable(
         args.table, args.root, args.path, args.label, args.size, valid=args.valid, augment=augment
     )
-    net = Model(conv_net(data.num_class, nnx.Rngs(0)))
+    net = Model(ConvNet(data.num_class, args.size, rngs=nnx.Rngs(0)))
     steps = args.epochs * data.nsteps_train
     rate = optax.warmup_cosine_decay_schedule(1e-4, 4e-3, steps // 5, steps)
     opt = Optimizer(net.parameters(), "AdamW", lr=rate, weight_decay=0.05)

@@ -5,31 +5,13 @@ python examples/review_sentiment.py reviews.csv --text review --label sentiment
 
 import argparse
 
-import jax.numpy as jnp
 import optax
 from flax import nnx
 
 from jflaxit import Model, Optimizer
 from jflaxit.dataset import TextTable
+from jflaxit.models import TextNet
 from jflaxit.trainer import ClassificationTrainer
-
-
-class TextNet(nnx.Module):
-    """Reads three words at a time, and keeps the strongest and the mean response over the text."""
-
-    def __init__(self, vocab_size, num_class, rngs):
-        self.embed = nnx.Embed(vocab_size, 128, rngs=rngs)
-        self.conv = nnx.Conv(128, 256, (3,), rngs=rngs)
-        self.drop_words = nnx.Dropout(0.15, broadcast_dims=(2,), rngs=rngs)
-        self.dropout = nnx.Dropout(0.4, rngs=rngs)
-        self.head = nnx.Linear(256 + 128, num_class, rngs=rngs)
-
-    def __call__(self, ids):
-        is_word = (ids > 0)[..., None]
-        words = self.drop_words(self.embed(ids)) * is_word
-        phrases = (nnx.relu(self.conv(words)) * is_word).max(1)
-        topic = words.sum(1) / jnp.sqrt(is_word.sum(1) + 1)
-        return self.head(self.dropout(jnp.concatenate([phrases, topic], -1)))
 
 
 class TextTrainer(ClassificationTrainer):
@@ -54,7 +36,7 @@ def main(argv=None):
     args = parser.parse_args(argv)
 
     data = TextTable(args.table, args.text, args.label, sequence_length=args.words, valid=args.valid)
-    net = Model(TextNet(data.vocab_size, data.num_class, nnx.Rngs(0)))
+    net = Model(TextNet(data.vocab_size, data.num_class, rngs=nnx.Rngs(0)))
     rate = optax.cosine_decay_schedule(4e-3, args.epochs * data.nsteps_train)
     opt = Optimizer(net.parameters(), "AdamW", lr=rate, weight_decay=0.05)
     return TextTrainer(args.logdir, args.epochs, None, net, opt, data, data.num_class).train()

@@ -7,11 +7,18 @@ if TYPE_CHECKING:
     from jflaxit.dataset import ArrayDataset, DataLoader
     from jflaxit.model import Model
     from jflaxit.optimizer import Optimizer
+    from jflaxit.predict import Predictor
 
 __version__ = "0.1.0.dev0"
-__all__ = ["ArrayDataset", "DataLoader", "Model", "Optimizer"]
+__all__ = ["ArrayDataset", "DataLoader", "Model", "Optimizer", "Predictor"]
 
-_HOMES = {"ArrayDataset": "dataset", "DataLoader": "dataset", "Model": "model", "Optimizer": "optimizer"}
+_HOMES = {
+    "ArrayDataset": "dataset",
+    "DataLoader": "dataset",
+    "Model": "model",
+    "Optimizer": "optimizer",
+    "Predictor": "predict",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from jflaxit.cli.fit import fit
+from jflaxit.cli.predict import predict
 from jflaxit.errors import JflaxitError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -56,3 +58,7 @@ def run(
         results = ", ".join(f"{key} {values[-1]:.4g}" for key, values in curves.items())
         typer.echo(f"Validation after epoch {trainer.current_epoch}: {results}")
     typer.echo(f"See the curves with: tensorboard --logdir {shlex.quote(str(trainer.logdir))}")
+
+
+app.command()(fit)
+app.command()(predict)

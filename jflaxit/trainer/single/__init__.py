@@ -2,6 +2,7 @@
 
 from jflaxit.trainer.single.autoencoder import AutoEncoderTrainer
 from jflaxit.trainer.single.classification import ClassificationTrainer
+from jflaxit.trainer.single.finetune import FineTuneTrainer
 from jflaxit.trainer.single.sup_single import SupSingleModelTrainer
 
-__all__ = ["AutoEncoderTrainer", "ClassificationTrainer", "SupSingleModelTrainer"]
+__all__ = ["AutoEncoderTrainer", "ClassificationTrainer", "FineTuneTrainer", "SupSingleModelTrainer"]

@@ -1,7 +1,6 @@
 """What a classifier shows of its validation: the confusion matrix, the worst mistakes, the projector."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,17 +50,12 @@ class ClassViews:
             self._worst = sorted(self._worst, key=lambda mistake: -mistake[0])[:_MISTAKES]
             self._threshold = self._worst[-1][0] if len(self._worst) == _MISTAKES else 0.0
 
-    def _names(self, class_names: Sequence[str] | None) -> list[str]:
-        given = list(class_names or ())[: self._num_class]
-        return [*map(str, given), *map(str, range(len(given), self._num_class))]
-
-    def draw_if_cheap(self, watcher: Watcher, class_names: Sequence[str] | None, step: int) -> None:
+    def draw_if_cheap(self, watcher: Watcher, names: list[str], step: int) -> None:
         if (start := time.perf_counter()) >= self._next_drawing:
-            self._draw(watcher, self._names(class_names), step)
+            self._draw(watcher, names, step)
             self._next_drawing = start + (time.perf_counter() - start) / _BUDGET
 
-    def draw_last(self, watcher: Watcher, class_names: Sequence[str] | None, step: int) -> None:
-        names = self._names(class_names)
+    def draw_last(self, watcher: Watcher, names: list[str], step: int) -> None:
         self._draw(watcher, names, step)
         if self._points and len({np.shape(images)[1:] for _, _, images in self._points}) == 1:
             scores, labels, images = (

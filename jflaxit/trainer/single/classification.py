@@ -14,6 +14,7 @@ from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
 from jflaxit.positions import checked_count
 from jflaxit.trainer.base import LossHook, Metrics
+from jflaxit.trainer.single.class_report import ClassCounts, ClassReport
 from jflaxit.trainer.single.class_views import ClassViews
 from jflaxit.trainer.single.sup_single import SupSingleModelTrainer
 
@@ -110,12 +111,32 @@ class ClassificationTrainer(SupSingleModelTrainer):
         self._views.reset(self.num_class)
         return self._evaluate(self.datasets.loader_valid, self._views.observe)
 
+    def test(self) -> ClassReport | None:
+        """Log and return the test split's metrics, with each class's precision and recall."""
+        if self.datasets.loader_test is None:
+            return None
+        report = self._report_on(self.datasets.loader_test)
+        for name, row in report.classes.items() if self._run.may_log else ():
+            self.loger.write(self.step, self.current_epoch, {"class": name, **row}, "Test_classes")
+        if self._run.journal.progress and self.net.verbose:
+            print(f"Test: {report}")
+        return report
+
+    def _report_on(self, loader: Any) -> ClassReport:
+        counts = ClassCounts(self.num_class)
+        return ClassReport(self._evaluate(loader, counts.observe) or {}, counts, self._class_names)
+
+    @property
+    def _class_names(self) -> list[str]:
+        given = list(self.datasets.class_names or ())[: self.num_class]
+        return [*map(str, given), *map(str, range(len(given), self.num_class))]
+
     def _watch_epoch(self) -> None:
         super()._watch_epoch()
-        self._views.draw_if_cheap(self.watcher, self.datasets.class_names, self.step)
+        self._views.draw_if_cheap(self.watcher, self._class_names, self.step)
 
     def _watch_end(self) -> None:
-        self._views.draw_last(self.watcher, self.datasets.class_names, self.step)
+        self._views.draw_last(self.watcher, self._class_names, self.step)
 
     @property
     def configure(self) -> dict[str, Any]:

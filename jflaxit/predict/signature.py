@@ -1,0 +1,68 @@
+"""The arrays of a batch that a model's output depends on, and how to find them in what a user gives."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jflaxit.errors import DataError
+
+
+class Field(NamedTuple):
+    #: Its place in a batch: "0" for a tuple's first array, "0/mask" in a dict there.
+    name: str
+    #: Of one sample.
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def by_name(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def pick(fields: Sequence[Field], given: Any, any_size: bool = False) -> list[np.ndarray]:
+    """The array for each field, from a whole batch or its first part. `any_size` checks only their ranks."""
+    for found in by_name(given), by_name((given,)):
+        if len(fields) == 1 and list(found) == [""]:
+            found = {fields[0].name: given}
+        if all(field.name in found for field in fields):
+            return [_fitted(field, np.asarray(found[field.name]), any_size) for field in fields]
+    raise DataError(
+        f"The model's output depends on the parts {[field.name for field in fields]} of a batch, but this "
+        f"has {list(by_name(given))[:8]}. Give a tuple or dict laid out like a training batch."
+    )
+
+
+def _fitted(field: Field, array: np.ndarray, any_size: bool) -> np.ndarray:
+    wanted = f"The model takes {field.dtype} of shape {('N', *field.shape)}".replace("'", "")
+    if array.dtype.kind in "OSUMm":
+        raise DataError(f"{wanted}, not text, paths or uneven rows. Encode the inputs as in training.")
+    if array.ndim != 1 + len(field.shape) or not (any_size or array.shape[1:] == field.shape):
+        advice = (
+            "Add the batch axis: x[None]." if array.shape == field.shape else "Shape them as in training."
+        )
+        raise DataError(f"{wanted}, but the inputs have the shape {array.shape}. {advice}")
+    dtype = jax.numpy.dtype(field.dtype)
+    if array.dtype == dtype:
+        return array
+    if array.dtype == np.uint8 and array.ndim == 4 and dtype.kind not in "iu":
+        raise DataError(f"{wanted}, but these are 8-bit pixels. Scale them as in training.")
+    cast = array.astype(dtype)
+    if dtype.kind in "iub" and (cast != array).any():
+        raise DataError(
+            f"{wanted}, but the inputs hold {array[cast != array][0]}. Encode them as in training."
+        )
+    return cast
+
+
+def batch_size_for(fields: Sequence[Field]) -> int:
+    """A power of two that keeps a layer's activations near the processor's cache."""
+    numbers = max(sum(int(np.prod(field.shape)) for field in fields), 1)
+    return min(max(2 ** (19 - numbers.bit_length()), 8), 256)
+
+
+def joined(outputs: list[Any]) -> Any:
+    """The outputs of all batches, in order."""
+    return jax.tree.map(lambda *parts: np.concatenate([np.atleast_1d(part) for part in parts]), *outputs)

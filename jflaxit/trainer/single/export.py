@@ -1,0 +1,167 @@
+"""Traces a trainer's `predict_step`, to learn what it reads of a batch and to write it as a predictor."""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+from unittest.mock import patch
+
+import jax
+import numpy as np
+
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.dataset.arrays import Subset
+from jflaxit.dataset.augment import Compose
+from jflaxit.dataset.pixels import PixelImages
+from jflaxit.engine.batches import Batch
+from jflaxit.engine.step import Clock, Step
+from jflaxit.engine.survey import Survey
+from jflaxit.engine.values import History
+from jflaxit.engine.watch import Watch, watching
+from jflaxit.errors import HookError
+from jflaxit.predict.bundle import FAILURE_NAME, FILE_NAME, Bundle
+from jflaxit.predict.program import export_program, needed_inputs
+from jflaxit.predict.signature import Field, by_name
+from jflaxit.scope import activate
+
+
+class Forward(NamedTuple):
+    """What `predict_step` does with a batch of one sample."""
+
+    sample: Batch
+    #: The arrays that the output depends on, by their place in `sample.arrays`.
+    fields: dict[int, Field]
+    trace: Any
+    outputs: Any
+
+    def batch_around(self, arrays: list[np.ndarray]) -> Any:
+        """A whole batch, with the sample's values for the parts that do not matter, such as the labels."""
+        given = dict(zip(self.fields, arrays, strict=True))
+        rows = len(arrays[0])
+        return self.sample.rebuild(
+            given[place] if place in given else np.repeat(array, rows, 0) if array.ndim else array
+            for place, array in enumerate(self.sample.arrays)
+        )
+
+
+def is_overridden(trainer: Any, method: str) -> bool:
+    return not getattr(type(trainer), method).__module__.startswith("jflaxit.trainer.single.")
+
+
+def _refuse_noise() -> NoReturn:
+    raise HookError(
+        "The way from a batch to self.output draws from self.rng() in eval mode too, so every prediction "
+        "would have that noise. Override predict_step(self, batch), such as by `return self.net(batch[0])`."
+    )
+
+
+def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
+    """`with_sizing` starts before the augmentations that every split gets, such as a crop or a scaling."""
+    data = trainer.datasets
+    loader, sized = data.loader_valid or data.loader_train, Compose(data.augment).evaluate
+    sample = Batch(loader.peek(1) if with_sizing else sized(loader.peek(1)))
+    sample.arrays = [np.asarray(array)[:1] if array.ndim else np.asarray(array) for array in sample.arrays]
+    survey = Survey(trainer, History(), None)
+
+    def predict(*arrays: jax.Array) -> Any:
+        step, batch = Step(Clock(0, 0, 0), False, 0, partial(survey.visit, "model")), sample.rebuild(arrays)
+        with activate(step), watching(Watch(trainer, survey, lambda name: None)):
+            return trainer.predict_step(sized(batch) if with_sizing else batch)
+
+    quiet = {} if is_overridden(trainer, "predict_step") else {"rng": _refuse_noise}
+    with trainer._evaluating(), patch.dict(vars(trainer), quiet, output=None):
+        try:
+            trace, outputs = jax.make_jaxpr(predict, return_shape=True)(*sample.arrays)
+        finally:
+            survey.restore()
+    places = by_name(sample.rebuild(range(len(sample.arrays))))
+    names = {place: name for name, place in places.items() if isinstance(place, int)}
+    fields = {
+        place: Field(names[place], array.shape[1:], array.dtype.name)
+        for place, (array, needed) in enumerate(zip(sample.arrays, needed_inputs(trace.jaxpr), strict=True))
+        if needed
+    }
+    if not fields:
+        raise HookError("predict_step(self, batch) must return the network's output for that batch.")
+    return Forward(sample, fields, trace, outputs)
+
+
+def preprocessing_of(datasets: DataLoadersFactory) -> dict[str, Any] | None:
+    """How raw inputs become what the dataset holds. A bundled set's images are read as a folder's are."""
+    train = datasets.dataset_train
+    if isinstance(train := train.dataset if isinstance(train, Subset) else train, PixelImages):
+        settings = {"size": train.size, "channels": train.images.shape[-1]}
+        return {"preprocessor": "ImagePreprocessor", "settings": settings}
+    preprocessing = getattr(datasets, "preprocessing", None)
+    if preprocessing:
+        preprocessing["settings"].pop("steps", None)  # They apply to arrays as well, so they come later.
+    return preprocessing
+
+
+class Exporter:
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        #: The step at which the trainer last took the best epoch's weights.
+        self.best_loaded_at: int | None = None
+        self._traced: tuple[Any, Forward] | None = None
+
+    @property
+    def forward(self) -> Forward:
+        """Kept until the trainer moves on, for what it says of the batch. Its weights may be out of date."""
+        trainer = self._trainer
+        state = trainer.step, trainer.net, trainer.datasets, trainer.datasets.loader_train
+        if self._traced is None or self._traced[0] != state:
+            self._traced = state, trace_forward(trainer, with_sizing=False)._replace(trace=None)
+        return self._traced[1]
+
+    @property
+    def _holds_best(self) -> bool:
+        return self.best_loaded_at == self._trainer.step
+
+    def _content(self) -> bytes:
+        trainer = self._trainer
+        forward = trace_forward(trainer, with_sizing=True)
+        program, weights = export_program(forward.trace, forward.outputs)
+        fields = list(forward.fields.values())
+        reads_inputs_alone = [field.name for field in fields] == ["0"]
+        preprocessing = preprocessing_of(trainer.datasets) if reads_inputs_alone else None
+        origin = "the best epoch" if self._holds_best else f"the last epoch, {trainer.current_epoch}"
+        origin += ", as a moving average" if trainer.net.averages else ""
+        return Bundle(program, weights, fields, preprocessing, trainer._class_names, origin).to_bytes()
+
+    def write(self, path: str | os.PathLike | None) -> Path:
+        if path is not None:
+            content, path = self._content(), Path(path)
+            path = path / FILE_NAME if path.is_dir() else path
+            if not self._trainer._run.team.rank:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+            return path
+        if not self._holds_best:  # Then the weights are this trainer's own, and so must the logdir be.
+            self._trainer._run.open_for_stage()
+        return self._put(self._content(), FILE_NAME, instead_of=FAILURE_NAME)
+
+    def write_or_explain(self) -> None:
+        """The run is finished and saved, so a network that cannot be exported must not make it fail."""
+        try:
+            content = self._content()
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            message = (
+                f"The run is saved, but has no predictor. {cause} (trainer.export() gives the whole error, "
+                "and writes_predictor = False on the trainer skips this step.)"
+            )
+            print(message, file=sys.stderr)
+            self._put(message.encode(errors="replace"), FAILURE_NAME, instead_of=FILE_NAME)
+        else:
+            self._put(content, FILE_NAME, instead_of=FAILURE_NAME)
+
+    def _put(self, content: bytes, name: str, instead_of: str) -> Path:
+        run = self._trainer._run
+        files = run.folder.files
+        if not run.team.rank:
+            files.write(content, name)
+            for earlier in files.claimed(instead_of):
+                earlier.unlink()
+        return files.path(name)

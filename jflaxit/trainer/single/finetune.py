@@ -1,0 +1,68 @@
+"""`FineTuneTrainer`: a classifier whose pretrained backbone is held at first, then has a rate of its own."""
+
+from typing import Any
+
+from flax import nnx
+
+from jflaxit.errors import ConfigError
+from jflaxit.model.binding import dotted
+from jflaxit.optimizer import Optimizer
+from jflaxit.positions import checked_count
+from jflaxit.trainer.parts import checked_part
+from jflaxit.trainer.single.classification import ClassificationTrainer
+
+
+class FineTuneTrainer(ClassificationTrainer):
+    """`opt` trains the head. The backbone is the rest of the network.
+
+    Args:
+        opt_backbone: Trains the backbone, or a part of it. Without one, it stays frozen.
+        unfreeze_at: The first epoch in which `opt_backbone` takes part.
+    """
+
+    def __init__(
+        self, *args: Any, opt_backbone: Optimizer | None = None, unfreeze_at: int = 1, **options: Any
+    ) -> None:
+        super().__init__(*args, **options)
+        self.opt_backbone = opt_backbone and checked_part("opt_backbone", opt_backbone, Optimizer)
+        self.unfreeze_at = checked_count("unfreeze_at", unfreeze_at)
+        # The layers that this class has put in eval mode. Like any attribute, it is checkpointed.
+        self._held: list[str] = []
+        if opt_backbone is None and unfreeze_at > 1:
+            raise ConfigError("unfreeze_at needs opt_backbone, the Optimizer that then trains the backbone.")
+        if opt_backbone and set(self.opt.params.members) & set(opt_backbone.params.members):
+            raise ConfigError(
+                "opt and opt_backbone share parameters, which would be updated twice. Give opt the head, "
+                'net.parameters("fc"), and opt_backbone the rest, with freeze="fc".'
+            )
+
+    @property
+    def _optimizers(self) -> dict[str, Optimizer]:
+        """Those that take part in this epoch, by tag. It follows from the epoch, so a resume keeps it."""
+        if self.opt_backbone is None or max(self.current_epoch, 1) < self.unfreeze_at:
+            return {"Train": self.opt}
+        return {"Train_backbone": self.opt_backbone, "Train": self.opt}
+
+    def train_epoch(self) -> None:
+        self._hold_statistics()
+        super().train_epoch()
+
+    def _hold_statistics(self) -> None:
+        """A frozen BatchNorm must not learn through its statistics either. The user's own `eval()` stays."""
+        trained = {member.path[:-1] for opt in self._optimizers.values() for member in opt.params.members}
+        held = []
+        for path, layer in nnx.iter_modules(self.net.module):
+            name = dotted(path)
+            if isinstance(layer, nnx.BatchNorm) and (name in self._held or not layer.use_running_average):
+                layer.use_running_average = path not in trained
+                held += [name] * layer.use_running_average
+        self._held = held
+
+    def train_step(self, batch: Any) -> None:
+        self._forward(batch)
+        for tag, opt in self._optimizers.items():
+            self._train_iteration(opt, self.compute_loss, tag=tag)
+
+    @property
+    def configure(self) -> dict[str, Any]:
+        return super().configure | {"unfreeze_at": self.opt_backbone and self.unfreeze_at}

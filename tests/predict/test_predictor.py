@@ -1,0 +1,207 @@
+"""A predictor gives the trainer's own outputs, whatever the network and its hooks."""
+
+import io
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors
+from flax import linen, nnx
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
+
+from jflaxit import Model, Optimizer, Predictor
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.dataset.augment import Normalize
+from jflaxit.errors import CheckpointError, DataError, HookError, LogdirError, MissingDataError
+from jflaxit.predict import Predictions
+from tests.helpers import Classifier, Net, blobs, classifier
+
+FIXTURE = Path(__file__).parent / "format-1.safetensors"
+X, Y = blobs(21, seed=5)
+
+
+def close(actual, expected):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, rtol=1e-5), actual, expected)
+
+
+class Scaling(Classifier):
+    def get_data_from_batch(self, batch, device):
+        return (batch[0] * 0.5).reshape(len(batch[0]), -1), batch[1]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    trainer = classifier(tmp_path_factory.mktemp("run"), Scaling, 1, Net(layered=True), opt={"ema": 0.9})
+    trainer.train()
+    return trainer, Predictor(trainer.logdir, batch_size=4)
+
+
+def test_it_holds_the_averaged_weights_in_eval_mode_behind_the_users_hook(trained):
+    trainer, predictor = trained
+    with trainer.net.evaluating():
+        expected = trainer.net(X * 0.5)
+    close(trainer.predict(X), expected)
+    close(predictor(X), expected)
+    assert predictor.weights == "the last epoch, 1, as a moving average"
+    result = predictor.predict(X.tolist())
+    assert result.labels == list(map(str, expected.argmax(-1)))
+    close(result.confidences, jax.nn.softmax(expected).max(-1))
+
+
+@given(st.lists(st.integers(0, len(X) - 1), max_size=11))
+def test_an_output_does_not_depend_on_the_other_inputs_or_their_number(trained, rows):
+    close(trained[1](X[rows]), trained[1](X)[rows])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (X[0], "Add the batch axis"),
+        (X[:, :4], r"shape \(N, 5\), but the inputs have the shape \(21, 4\)"),
+        (["a", "b"], "not text"),
+        ([[1, 2], [3]], "one shape"),
+        ("rows.csv", "trained on arrays"),
+        (np.where(np.arange(21)[:, None] == 3, np.nan, X), "input 3 are NaN"),
+    ],
+)
+def test_inputs_that_do_not_fit_are_refused(trained, inputs, message):
+    with pytest.raises(DataError, match=message):
+        trained[1].predict(inputs)
+
+
+def test_a_file_of_format_1_still_loads():
+    result = Predictor(FIXTURE).predict([{"x": 3, "kind": "b"}, {"x": None, "kind": "unseen"}])
+    # Its weights are the identity, on x standardized by 2 and 1, and on the one-hot kind.
+    assert result.outputs.tolist() == [[1, 0, 1], [0, 0, 0]] and result.labels == ["low", "low"]
+
+
+def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path, trained):
+    content, path = FIXTURE.read_bytes(), tmp_path / "file"
+    for damaged, message in [(content[:-9], "not a whole"), (content[:-1] + b"\xff", "checksum")]:
+        path.write_bytes(damaged)
+        with pytest.raises(CheckpointError, match=message):
+            Predictor(path)
+    with safetensors.safe_open(FIXTURE, "numpy") as file:
+        assert json.loads(file.metadata()["description"])["class_names"] == ["low", "middle", "high"]
+        save_file(load_file(FIXTURE), path, file.metadata() | {"jflaxit_predictor_version": "2"})
+    with pytest.raises(CheckpointError, match="format 2"):
+        Predictor(path)
+    trained[0].net.save_weights(path)
+    with pytest.raises(CheckpointError, match="no predictor"):
+        Predictor(path)
+    with pytest.raises(MissingDataError, match="Finish or resume"):
+        Predictor(tmp_path)
+
+
+def test_an_untrained_trainer_cannot_replace_a_runs_predictor(trained):
+    with pytest.raises(LogdirError):
+        classifier(trained[0].logdir).export()
+
+
+@pytest.mark.extended
+def test_a_new_trainer_exports_the_best_epoch(tmp_path):
+    options = {"valid": True, "monitor": "CEP", "monitor_mode": "max"}  # So that the first is the best.
+    classifier(tmp_path, **options).train()
+    last, trainer = Predictor(tmp_path)(X), classifier(tmp_path, **options)
+    trainer.load_best()
+    best = Predictor(trainer.export())
+    assert best.weights == "the best epoch" and abs(best(X) - last).max() > 0.01
+    close(best(X), trainer.net(X))
+
+
+class Noisy(Classifier):
+    def get_data_from_batch(self, batch, device):
+        return batch[0] + jax.random.normal(self.rng(), batch[0].shape), batch[1]
+
+
+@pytest.mark.extended
+def test_a_run_that_cannot_be_exported_finishes_says_why_and_keeps_no_stale_predictor(tmp_path, capsys):
+    classifier(tmp_path, epochs=1).train()
+    trainer = classifier(tmp_path, Noisy)
+    assert len(trainer.train(resume=True)["Train"]["CEP"]) == 2
+    assert "has no predictor" in capsys.readouterr().err
+    with pytest.raises(MissingDataError, match="Override predict_step"):
+        Predictor(tmp_path)
+    with pytest.raises(HookError, match="Override predict_step"):
+        trainer.predict(X)
+
+    class Corrected(Noisy):
+        def predict_step(self, batch):
+            return self.net(batch[0])
+
+    trainer = classifier(tmp_path, Corrected)
+    trainer.train(resume=True)
+    close(Predictor(tmp_path)(X), trainer.net(X))
+    trainer = classifier(tmp_path, epochs=0)
+    trainer.writes_predictor = False
+    trainer.train(overwrite=True)
+    assert not list(tmp_path.glob("predictor*"))
+
+
+class Pair(NamedTuple):
+    scores: jax.Array
+    total: jax.Array
+
+
+class TwoInputs(nnx.Module):
+    def __init__(self):
+        self.layer = nnx.Linear(5, 3, param_dtype=jnp.bfloat16, rngs=nnx.Rngs(0))
+
+    def __call__(self, x, shift):
+        return Pair(self.layer(x) + shift[:, None], x.sum(1, keepdims=True).squeeze())
+
+
+class OwnStep(Classifier):
+    seen = 0
+
+    def valid_step(self, batch):
+        self.seen += 1
+        self.output = self.net(batch["x"], batch["shift"])
+        return {"hit": (self.output.scores.argmax(-1) == batch["y"]).mean()}
+
+
+def test_dict_batches_an_own_step_and_several_outputs_are_followed(tmp_path):
+    inputs = {"x": X, "shift": np.arange(21, dtype="float32")}
+    data = DataLoadersFactory.from_datasets(inputs | {"y": Y, "name": np.array(["n"] * 21)})
+    trainer = classifier(tmp_path / "run", OwnStep, module=TwoInputs(), data=data)
+    predictor, expected = Predictor(trainer.export(tmp_path)), trainer.net(**inputs)
+    assert trainer.seen == 0 and not (tmp_path / "run").exists()
+    close(predictor(inputs), expected._asdict())
+    close(trainer.predict(inputs), expected)
+    with pytest.raises(DataError, match=r"depends on the parts \['shift', 'x'\]"):
+        predictor({"x": X})
+
+
+class Old(linen.Module):
+    @linen.compact
+    def __call__(self, x, train):
+        return linen.Dense(3)(linen.Dropout(0.5, deterministic=not train)(x.reshape(len(x), -1)))
+
+
+def test_arrays_get_the_scaling_that_validation_gets_and_linen_is_exported(tmp_path):
+    images = X.reshape(-1, 5, 1, 1)
+    data = DataLoadersFactory.from_datasets((images, Y), augment=[Normalize(0.5, 2)])
+    net = Model(Old(), example_input=images, verbose=False)
+    trainer = Classifier(tmp_path, 1, [], net, Optimizer(net.parameters(), "SGD", lr=1), data, 3)
+    predictor, expected = Predictor(trainer.export()), net.eval()((images - 0.5) / 2)
+    for outputs in predictor(images), trainer.predict(images), trainer.predict(data.loader_train):
+        close(outputs, expected)
+    with pytest.raises(DataError, match="8-bit pixels"):
+        predictor(images.astype("uint8"))
+
+
+def test_probabilities_are_not_put_through_a_second_softmax():
+    result = Predictions.of([0], np.array([[0.1, 0.9]]), ["a", "b"])
+    assert result.labels == ["b"] and result.confidences == pytest.approx([0.9])
+
+
+def test_text_that_starts_like_a_formula_stays_text_and_a_number_a_number():
+    file = io.StringIO()
+    Predictions.of(["=1+1", '@a,"b"'], np.array([[9.0, -9], [-9, 9]]), ["-1", "+cmd"]).write_csv(file)
+    assert file.getvalue() == 'input,label,confidence\n\'=1+1,-1,1.000000\n"\'@a,""b""",\'+cmd,1.000000\n'

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from jflaxit import Model, Optimizer
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.errors import ConfigError
+from jflaxit.trainer import FineTuneTrainer
+from tests.helpers import Classifier, Net, assert_same, blobs, classifier, read_csv, weights
+
+
+class Tuner(Classifier, FineTuneTrainer):
+    pass
+
+
+def tuner(logdir, epochs, layered=True, data=None, **options):
+    net = Model(Net(layered), verbose=False)
+    head = Optimizer(net.parameters("head"), "SGD", lr=0.1)
+    backbone = Optimizer(net.parameters(), "SGD", lr=0.1, freeze="head")
+    data = data or DataLoadersFactory.from_datasets(blobs(), batch_size=8)
+    trainer = Tuner(logdir, epochs, [], net, head, data, 3, opt_backbone=backbone, **options)
+    trainer.writes_predictor = False
+    return trainer
+
+
+def changed(before, trainer):
+    return {name for name, now in weights(trainer.net).items() if not np.array_equal(now, before[name])}
+
+
+class Failing:
+    """Samples that run out once, after `count` of them."""
+
+    def __init__(self, count):
+        self.count, self.arrays = count, blobs()
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        self.count -= 1
+        if self.count == 0:
+            raise OSError("The disk is gone.")
+        return self.arrays[0][index], self.arrays[1][index]
+
+
+@pytest.mark.extended
+def test_the_backbone_and_its_statistics_wait_for_their_epoch_also_across_a_resume(tmp_path):
+    def build(name, epochs, count=0):
+        data = DataLoadersFactory.from_datasets(Failing(count), batch_size=8, num_workers=0)
+        return tuner(tmp_path / name, epochs, data=data, unfreeze_at=2, save_every=0, jit=False)
+
+    whole = build("whole", 1)
+    start = weights(whole.net)
+    whole.train()
+    assert changed(start, whole) == {"0.head.kernel", "0.head.bias"}
+    whole.nepochs = 2
+    whole.train()
+    assert changed(start, whole) == start.keys()
+    assert list(read_csv(tmp_path / "whole/Train_backbone.csv")["step"]) == [4, 5, 6]
+
+    with pytest.raises(OSError, match="disk is gone"):
+        build("parts", 2, count=20).train()  # In the middle of the frozen epoch.
+    resumed = build("parts", 2)
+    resumed.train(resume=True)
+    assert_same(weights(whole.net), weights(resumed.net))
+
+
+def test_two_optimizers_at_one_rate_give_the_weights_of_one(tmp_path):
+    two, one = tuner(tmp_path / "two", 1), classifier(tmp_path / "one", epochs=1, module=Net(layered=True))
+
+    two.train_epoch()
+    one.train_epoch()
+    assert_same(weights(one.net), weights(two.net), 1e-6)
+
+
+def test_optimizers_that_overlap_or_a_missing_one_are_refused(tmp_path):
+    made = classifier(tmp_path)
+    parts = tmp_path, 1, [], made.net, made.opt, made.datasets, 3
+    with pytest.raises(ConfigError, match="updated twice"):
+        Tuner(*parts, opt_backbone=Optimizer(made.net.parameters("body"), "SGD", lr=1))
+    with pytest.raises(ConfigError, match="needs opt_backbone"):
+        Tuner(*parts, unfreeze_at=2)
