@@ -1,0 +1,31 @@
+"""Stop glibc from handing a step's scratch memory back to the system after every step."""
+
+import ctypes
+import functools
+import os
+import platform
+
+# The parameters of mallopt(3).
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_KEPT_BYTES = 1 << 30
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Let the process reuse freed blocks of up to 1 GiB. Call it before JAX first computes anything.
+
+    XLA allocates its scratch memory at each call. By default glibc maps a large block afresh, and the step
+    then takes a page fault for every 4 KiB of it. A user's own settings of the allocator are left alone.
+    """
+    is_tuned = any(name.startswith("MALLOC_") for name in os.environ)
+    if (
+        is_tuned
+        or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+        or platform.libc_ver()[0] != "glibc"
+    ):
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    # Only the main arena can hold a block of more than 64 MiB.
+    mallopt(_ARENA_MAX, 1)
+    mallopt(_MMAP_THRESHOLD, _KEPT_BYTES)
+    mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)

@@ -1,0 +1,121 @@
+"""Which form computes a convolution, decided from its shapes alone."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from jflaxit.fastcpu import depthwise, direct, patches, winograd
+from jflaxit.fastcpu.layer import Layer, Product, exchange_channels, mirror, recognize
+
+# Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
+_MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
+_THIN = 4
+
+
+def _winograd_wins(layer: Layer) -> bool:
+    if not winograd.fits(layer):
+        return False
+    rows, columns = map(winograd.tiling, layer.plane)
+    points, tiles = rows.points * columns.points, layer.batch * rows.tiles * columns.tiles
+    before = layer.phases * layer.before
+    if points * max(tiles * before, tiles * layer.after, before * layer.after) > _MAX_SCRATCH_ELEMENTS:
+        return False
+    # In multiply-adds of a matrix product, fitted to timings of all three products of a layer. A value's
+    # transform costs a few passes through memory and a row of each axis's matrix.
+    transform = (60 + (layer.rows.inputs + layer.columns.inputs) / 2) * (1 if layer.phases > 1 else 0.8)
+    cost = points * (tiles * (before + layer.after) * transform + before * layer.after * (tiles + 30))
+    return cost < 0.85 * layer.positions * layer.taps * layer.before * (layer.after + 12)
+
+
+def choose(product: Product, may_round_more: bool) -> ModuleType | None:
+    """The module that computes `product` fastest, or None where XLA's own form does."""
+    layer, role, _ = product
+    if patches.is_whole_image(layer):
+        return patches
+    if layer.is_dilated and layer.phases > 1 and role == "input_gradient":
+        return direct
+    if layer.groups == layer.before > 1:
+        return depthwise if layer.taps <= _MAX_TAPS else None
+    if layer.groups == 1 and may_round_more and _winograd_wins(layer):
+        return winograd
+    patches_fit = (
+        layer.taps <= _MAX_TAPS
+        and layer.positions * layer.taps * layer.before <= _MAX_SCRATCH_ELEMENTS
+        and not (layer.is_dilated and role == "input_gradient")
+    )
+    if layer.taps == 1 or (patches_fit and (layer.groups > 1 or layer.before <= _THIN)):
+        return patches
+    if layer.groups > 1:
+        return direct if role == "forward" else None
+    is_strided_gradient = role == "input_gradient" and layer.phases > 1
+    is_small = layer.positions <= max(1024, 64 * layer.batch)
+    return patches if patches_fit and is_strided_gradient and is_small else direct
+
+
+def _oriented(product: Product, is_reversed: bool) -> Product:
+    """At stride 1 a layer can be read from either end."""
+    layer, role, _ = product
+    if layer.phases > 1 or patches.is_whole_image(layer):
+        return product
+    if patches.is_whole_image(layer.mirrored()) or layer.after <= _THIN < layer.before:
+        return product.mirrored()
+    # A reversed kernel marks an input gradient, which can share work with the layer's other products.
+    if is_reversed and role == "forward" and not layer.before <= _THIN < layer.after:
+        return product.mirrored()
+    return product
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+def _compute(
+    form: ModuleType, product: Product, numbers: Any, is_reversed: bool, dtype: Any, *operands: jax.Array
+) -> jax.Array:
+    layer, role, is_mirrored = product
+
+    def arranged(array: jax.Array, spec: tuple[int, ...], order: str) -> jax.Array:
+        """In `order`, a and b are the first two axes of `spec`."""
+        array = array.astype(jnp.float32).transpose(spec)
+        return jnp.einsum(f"abhw->{order}", array if array.ndim == 4 else array[:, :, None])
+
+    lhs, rhs = operands
+    if role == "kernel_gradient":
+        x, y = arranged(lhs, numbers.lhs_spec, "bhwa"), arranged(rhs, numbers.rhs_spec, "bhwa")
+        y = jnp.flip(y, (1, 2)) if is_reversed else y
+        w = form.kernel_gradient(layer, *((y, x) if is_mirrored else (x, y)))
+        result = (mirror(w, layer.groups) if is_mirrored else w).transpose(2, 3, 0, 1)
+    else:
+        w = arranged(rhs, numbers.rhs_spec, "hwba")
+        w = jnp.flip(w, (0, 1)) if is_reversed != is_mirrored else w
+        w = exchange_channels(w, layer.groups) if is_mirrored else w
+        result = getattr(form, role)(layer, arranged(lhs, numbers.lhs_spec, "ahwb"), w).transpose(0, 3, 1, 2)
+    result = result if lhs.ndim == 4 else result[:, :, 0]
+    return result.transpose(np.argsort(numbers.out_spec)).astype(dtype)
+
+
+def convolution(equation: core.JaxprEqn, makers: dict) -> tuple[Callable, list] | None:
+    params, (lhs, rhs), result = equation.params, equation.invars, equation.outvars[0].aval
+    avals = [lhs.aval, rhs.aval, result]
+    product = recognize([aval.shape for aval in avals], params)
+    precision = params["precision"] or ()
+    # Anything but a pair names an algorithm, with number formats of its own.
+    if product is None or not isinstance(precision, tuple):
+        return None
+    if any(aval.dtype not in (jnp.float32, jnp.bfloat16) for aval in avals):
+        return None
+    numbers = params["dimension_numbers"]
+    maker = None if isinstance(rhs, core.Literal) else makers.get(rhs)
+    is_reversed = False
+    if maker and maker.primitive is lax.rev_p and {*maker.params["dimensions"]} == {*numbers.rhs_spec[2:]}:
+        is_reversed, rhs = True, maker.invars[0]
+    product = _oriented(product, is_reversed)
+    form = choose(product, may_round_more=lax.Precision.HIGHEST not in precision)
+    return form and (
+        functools.partial(_compute, form, product, numbers, is_reversed, result.dtype),
+        [lhs, rhs],
+    )

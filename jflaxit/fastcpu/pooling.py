@@ -1,0 +1,89 @@
+"""Max, min and average pooling, and their gradients, without XLA's scalar loops over windows."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from jflaxit.fastcpu.windows import Axis, spread, taps, with_phases
+
+_MAX_TAPS = 27
+_REDUCERS = {"max": (lax.max, -np.inf), "min": (lax.min, np.inf), "sum": (lax.add, 0)}
+
+
+def _axes(inputs: Any, outputs: Any, params: dict[str, Any]) -> list[Axis] | None:
+    if inputs.dtype not in (jnp.float32, jnp.bfloat16) or not inputs.size * outputs.size:
+        return None
+    sizes, strides = params["window_dimensions"], params["window_strides"]
+    dilations = params.get("window_dilation", [1] * len(sizes))
+    lows = [low for low, _ in params["padding"]]
+    return [
+        Axis(*each) for each in zip(inputs.shape, outputs.shape, sizes, strides, dilations, lows, strict=True)
+    ]
+
+
+def _tap_numbers(axes: Sequence[Axis], shift: tuple[int, ...]) -> np.ndarray:
+    """The row-major number of the tap at each position within a stride, or -1 beyond the window."""
+    numbers = np.arange(math.prod(axis.taps for axis in axes)).reshape([axis.taps for axis in axes])
+    numbers = np.pad(numbers, [(0, a.shifts * a.stride - a.taps) for a in axes], constant_values=-1)
+    block = tuple(slice(by * a.stride, (by + 1) * a.stride) for by, a in zip(shift, axes, strict=True))
+    return numbers[block].reshape([size for axis in axes for size in (1, axis.stride)]).astype(np.float32)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _pool(axes: tuple[Axis, ...], kind: str, x: jax.Array) -> jax.Array:
+    reducer, fill = _REDUCERS[kind]
+    y = functools.reduce(reducer, taps(x.astype(jnp.float32), axes, fill)).astype(x.dtype)
+    # Fused into a transposition, the loop is several times slower.
+    return lax.optimization_barrier(y)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _spread_evenly(axes: tuple[Axis, ...], y: jax.Array) -> jax.Array:
+    sent = with_phases(y.astype(jnp.float32))
+    return spread(lambda shift: jnp.where(_tap_numbers(axes, shift) >= 0, sent, 0), axes).astype(y.dtype)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _spread_to_winners(
+    axes: tuple[Axis, ...], keeps: core.Primitive, y: jax.Array, x: jax.Array
+) -> jax.Array:
+    best, *others = taps(x, axes, -np.inf if keeps is lax.ge_p else np.inf)
+    winner = jnp.zeros(y.shape, jnp.float32)
+    # XLA's own order and comparison, so that a tie or a NaN sends the gradient to the same place.
+    for number, tap in enumerate(others, 1):
+        is_kept = keeps.bind(best, tap)
+        best, winner = jnp.where(is_kept, best, tap), jnp.where(is_kept, winner, number)
+    winner, sent = with_phases(lax.optimization_barrier(winner)), with_phases(y.astype(jnp.float32))
+    return spread(lambda shift: jnp.where(winner == _tap_numbers(axes, shift), sent, 0), axes).astype(y.dtype)
+
+
+def pool(equation: core.JaxprEqn, _: dict) -> tuple[Callable, list] | None:
+    kind, holes = equation.primitive.name.removeprefix("reduce_window_"), equation.params["base_dilation"]
+    axes = _axes(equation.invars[0].aval, equation.outvars[0].aval, equation.params)
+    if not axes:
+        return None
+    if max(holes) == 1:
+        is_small = math.prod(axis.taps for axis in axes) <= _MAX_TAPS
+        return (functools.partial(_pool, tuple(axes), kind), equation.invars) if is_small else None
+    if kind != "sum" or any(axis.stride * axis.dilation > 1 for axis in axes):
+        return None
+    # The gradient of a strided sum.
+    axes = [axis.mirrored()._replace(stride=stride) for axis, stride in zip(axes, holes, strict=True)]
+    if math.prod(axis.shifts for axis in axes) > _MAX_TAPS:
+        return None
+    return functools.partial(_spread_evenly, tuple(axes)), equation.invars
+
+
+def pool_gradient(equation: core.JaxprEqn, _: dict) -> tuple[Callable, list] | None:
+    y, x = equation.invars
+    axes = _axes(x.aval, y.aval, equation.params)
+    if not axes or math.prod(axis.taps for axis in axes) > _MAX_TAPS:
+        return None
+    return functools.partial(_spread_to_winners, tuple(axes), equation.params["select_prim"]), [y, x]

@@ -1,0 +1,65 @@
+"""Evaluate a jaxpr with some of its equations replaced."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from jflaxit.fastcpu.convolution import convolution
+from jflaxit.fastcpu.pooling import pool, pool_gradient
+
+#: Given an equation and the equation that made each variable, a rule returns a function with the variables
+#: to call it on, or None to keep XLA's own form.
+_RULES: dict[str, Callable[[core.JaxprEqn, dict], tuple[Callable, list] | None]] = {
+    "conv_general_dilated": convolution,
+    "reduce_window_max": pool,
+    "reduce_window_min": pool,
+    "reduce_window_sum": pool,
+    "select_and_scatter_add": pool_gradient,
+}
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "scan", "while", "cond"}
+
+
+def _has_rule(equation: core.JaxprEqn) -> bool:
+    name = equation.primitive.name
+    inner = (each for jaxpr in core.jaxprs_in_params(equation.params) for each in jaxpr.eqns)
+    return name in _RULES or (name in _CALLS and any(map(_has_rule, inner)))
+
+
+def _rewritten(param: Any) -> Any:
+    """A parameter of a call, a loop or a branch, with the jaxprs in it rewritten."""
+    if type(param) is tuple:
+        return tuple(map(_rewritten, param))
+    if not isinstance(param, core.Jaxpr | core.ClosedJaxpr):
+        return param
+    closed = param if isinstance(param, core.ClosedJaxpr) else core.ClosedJaxpr(param, ())
+    if closed.effects or not any(map(_has_rule, closed.jaxpr.eqns)):
+        return param
+    new = jax.make_jaxpr(functools.partial(evaluate, closed))(*closed.in_avals)
+    return new if closed is param else new.jaxpr
+
+
+def evaluate(closed: core.ClosedJaxpr, *args: Any) -> list[Any]:
+    """What `jaxpr_as_fun(closed)(*args)` returns, up to rounding. Call it under `jax.jit`, for a CPU."""
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
+    makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
+
+    def read(atoms: Any) -> list[Any]:
+        return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        primitive, params = equation.primitive, equation.params
+        rule = _RULES.get(primitive.name)
+        with equation.ctx.manager:
+            if replacement := rule and rule(equation, makers):
+                function, operands = replacement
+                result = function(*read(operands))
+            else:
+                if primitive.name in _CALLS:
+                    params = {name: _rewritten(param) for name, param in params.items()}
+                result = primitive.bind(*read(equation.invars), **primitive.get_bind_params(params))
+        values.update(zip(equation.outvars, result if primitive.multiple_results else [result], strict=True))
+    return read(jaxpr.outvars)

@@ -1,0 +1,92 @@
+"""Sliding windows as slices and shifts, which XLA fuses and vectorizes."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+
+
+class Axis(NamedTuple):
+    """Along one axis, tap `t` of output `i` reads input `i * stride + t * dilation - low`."""
+
+    inputs: int
+    outputs: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    low: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def high(self) -> int:
+        """The padding after the input. Negative where no window reaches its end."""
+        return (self.outputs - 1) * self.stride + self.span - self.inputs - self.low
+
+    @property
+    def shifts(self) -> int:
+        """How many windows overlap at one input."""
+        return -(-self.span // self.stride)
+
+    def mirrored(self) -> "Axis":
+        """At stride 1, the same pairs of positions with input and output exchanged and the taps reversed."""
+        return self._replace(inputs=self.outputs, outputs=self.inputs, low=self.span - 1 - self.low)
+
+
+def total(terms: Iterable[jax.Array]) -> jax.Array:
+    return functools.reduce(operator.add, terms)
+
+
+def pad(x: jax.Array, widths: Iterable[tuple[int, int]], fill: float = 0) -> jax.Array:
+    """Negative widths crop."""
+    widths = list(widths)
+    # Growing comes first, since a crop may be longer than the array.
+    if max(map(max, widths)) > 0:
+        x = lax.pad(x, np.array(fill, x.dtype), [(max(low, 0), max(high, 0), 0) for low, high in widths])
+    ends = [size + min(high, 0) for size, (_, high) in zip(x.shape, widths, strict=True)]
+    return lax.slice(x, [max(-low, 0) for low, _ in widths], ends)
+
+
+def taps(x: jax.Array, axes: Sequence[Axis], fill: float = 0) -> list[jax.Array]:
+    """For each tap, in row-major order, what it reads for every output."""
+    x = pad(x, [(axis.low, axis.high) for axis in axes], fill)
+    if any(axis.shifts > 1 or axis.low or axis.high > 0 for axis in axes):
+        # Otherwise XLA computes the padding, and whatever made `x`, again for each tap.
+        x = lax.optimization_barrier(x)
+    starts = itertools.product(*(range(0, axis.span, axis.dilation) for axis in axes))
+    lengths = np.array([(axis.outputs - 1) * axis.stride + 1 for axis in axes])
+    return [lax.slice(x, start, list(lengths + start), [axis.stride for axis in axes]) for start in starts]
+
+
+def with_phases(x: jax.Array) -> jax.Array:
+    """Follow each axis with one of length 1, for the position within a stride."""
+    return x.reshape([length for size in x.shape for length in (size, 1)])
+
+
+def spread(term: Callable[[tuple[int, ...]], jax.Array], axes: Sequence[Axis]) -> jax.Array:
+    """Add up what every window sends back to its inputs: the transpose of `taps`, without dilation.
+
+    `term(shift)` has two axes for each of `axes`. At `[i, r]` it holds what output `i` sends to its tap
+    `shift * stride + r`. Laid out so, the sum needs neither a scatter nor zeros between the values.
+    """
+    shape = [length for axis in axes for length in (axis.outputs, axis.stride)]
+
+    def shifted(shift: tuple[int, ...]) -> jax.Array:
+        widths = [((by, axis.shifts - 1 - by), (0, 0)) for by, axis in zip(shift, axes, strict=True)]
+        return pad(jax.numpy.broadcast_to(term(shift), shape), itertools.chain(*widths))
+
+    return join_phases(total(map(shifted, np.ndindex(*(axis.shifts for axis in axes)))), axes)
+
+
+def join_phases(x: jax.Array, axes: Sequence[Axis]) -> jax.Array:
+    """From pairs of axes, strides and positions within them, to the input's shape."""
+    lengths = [(axis.outputs + axis.shifts - 1) * axis.stride for axis in axes]
+    widths = [(-axis.low, axis.inputs + axis.low - size) for axis, size in zip(axes, lengths, strict=True)]
+    return pad(x.reshape(lengths), widths)

@@ -1,0 +1,176 @@
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import Phase, assume, given, settings
+from hypothesis import strategies as st
+from jax import lax
+
+from jflaxit.fastcpu import convolution, depthwise, direct, evaluate, patches, winograd
+from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
+
+LAYOUTS = {
+    1: [("NWC", "WIO", "NWC"), ("NCW", "OIW", "NCW"), ("CWN", "IOW", "WNC")],
+    2: [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW"), ("CWHN", "WOHI", "HNCW")],
+}
+
+
+@st.composite
+def layers(draw, channels, groups=(1,), dilations=(1, 1, 2), largest_kernel=4):
+    """A convolution and the shapes of its operands."""
+    rank = draw(st.sampled_from([2, 2, 1]))
+
+    def per_axis(values):
+        return draw(st.tuples(*[values] * rank))
+
+    size, kernel = per_axis(st.integers(1, 9)), per_axis(st.integers(1, largest_kernel))
+    steps, ones = per_axis(st.integers(1, 3)), (1,) * rank
+    strides, holes = draw(st.sampled_from([(steps, ones), (ones, steps), (ones, ones)]))
+    padding = per_axis(st.tuples(st.integers(-1, 3), st.integers(-1, 3)))
+    dilation, count = per_axis(st.sampled_from(dilations)), draw(st.sampled_from(groups))
+    before, after = draw(st.sampled_from(channels))
+    for n, k, hole, gap, pads in zip(size, kernel, holes, dilation, padding, strict=True):
+        assume((n - 1) * hole + sum(pads) >= (k - 1) * gap)
+    layout = draw(st.sampled_from(LAYOUTS[rank]))
+    x = dict(zip("WH", size, strict=False), N=draw(st.integers(1, 3)), C=before * count)
+    w = dict(zip("WH", kernel, strict=False), I=before, O=after * count)
+    order = slice(None, None, -1 if layout[1].find("H") < layout[1].find("W") else 1)
+    window = [each[order] for each in (strides, padding, holes, dilation)]
+    options = dict(zip(["window_strides", "padding", "lhs_dilation", "rhs_dilation"], window, strict=True))
+    layer = partial(lax.conv_general_dilated, **options, dimension_numbers=layout, feature_group_count=count)
+    return layer, [x[axis] for axis in layout[0]], [w[axis] for axis in layout[1]]
+
+
+def check(case):
+    layer, *shapes = case
+
+    def on_padded_input(x, w):
+        # XLA's own result is sometimes wrong under a negative padding, so it is given none.
+        options = layer.keywords
+        numbers = lax.conv_dimension_numbers(x.shape, w.shape, options["dimension_numbers"])
+        spatial, widths = numbers.lhs_spec[2:], [(0, 0, 0)] * x.ndim
+        for axis, padding, hole in zip(spatial, options["padding"], options["lhs_dilation"], strict=True):
+            widths[axis] = (*padding, hole - 1)
+        x = lax.optimization_barrier(lax.pad(x, 0.0, widths))
+        return layer(x, w, padding="VALID", lhs_dilation=None)
+
+    assert_equal_to_xla(
+        with_gradients(layer), *map(normal, shapes), reference=with_gradients(on_padded_input)
+    )
+
+
+def check_form(form, case):
+    """Shapes this small would never be given to some of the forms."""
+
+    def choose(product, **_):
+        fits = {winograd: winograd.fits(product.layer), patches: not product.layer.is_dilated, direct: True}
+        return form if fits[form] else None
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "choose", choose)
+        check(case)
+
+
+# Shrinking a failure would compile for minutes.
+few = settings(max_examples=12, phases=[Phase.generate])
+
+
+@settings(few, max_examples=20)
+@given(layers([(1, 1), (1, 6), (6, 2), (5, 7)], groups=(1, 1, 3)))
+def test_the_chosen_forms_give_xlas_values_and_gradients(case):
+    check(case)
+
+
+@few
+@given(layers([(2, 3)], dilations=(1,)))
+def test_winograd_gives_xlas_values_and_gradients(case):
+    check_form(winograd, case)
+
+
+@few
+@given(layers([(2, 3)], groups=(1, 2), dilations=(1,), largest_kernel=3))
+def test_patches_give_xlas_values_and_gradients(case):
+    check_form(patches, case)
+
+
+@few
+@given(layers([(2, 3), (17, 18)]))
+def test_plain_convolutions_give_xlas_values_and_gradients(case):
+    check_form(direct, case)
+
+
+@few
+@given(layers([(1, 1), (1, 2)], groups=(3,), largest_kernel=3))
+def test_depthwise_layers_give_xlas_values_and_gradients(case):
+    check(case)
+
+
+def conv(x, w, stride=1, **options):
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, w, (stride, stride), "SAME", dimension_numbers=layout, **options)
+
+
+def forms_of(function, *shapes):
+    forms, choose = [], convolution.choose
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "choose", lambda *args, **named: forms.append(choose(*args, **named)))
+        jax.eval_shape(fast(function), *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes))
+    return forms
+
+
+WIDE = (64, 8, 8, 128), (3, 3, 128, 128)
+
+
+def test_a_wide_layer_takes_winograd_and_stays_within_float32_rounding():
+    assert forms_of(with_gradients(conv), *WIDE) == [winograd] * 3
+    assert_equal_to_xla(with_gradients(conv), *map(normal, WIDE), tolerance=1e-5)
+
+
+def test_the_highest_precision_rules_winograd_out():
+    assert winograd not in forms_of(with_gradients(lambda x, w: conv(x, w, precision="highest")), *WIDE)
+
+
+def test_all_products_of_a_depthwise_layer_are_replaced():
+    layer = with_gradients(lambda x, w: conv(x, w, 2, feature_group_count=8))
+    assert forms_of(layer, (4, 9, 9, 8), (3, 3, 1, 8)) == [depthwise] * 3
+
+
+@pytest.mark.parametrize("groups", [1, 6])
+def test_a_gradient_penalty_has_xlas_gradient(groups):
+    def penalty(x, w):
+        slope = jax.grad(lambda x: jnp.tanh(conv(x, w, 2, feature_group_count=groups)).sum())(x)
+        return (slope**2).sum()
+
+    assert_equal_to_xla(jax.grad(penalty, (0, 1)), normal((2, 6, 5, 6)), normal((3, 3, 6 // groups, 6)) / 8)
+
+
+def test_a_gradient_through_a_kernel_gradient_is_xlas():
+    def after_a_step(x, w):
+        return (jax.grad(lambda w: jnp.tanh(conv(x, w, 2)).sum())(w) ** 2).sum()
+
+    assert_equal_to_xla(jax.grad(after_a_step, (0, 1)), normal((2, 6, 5, 3)), normal((3, 3, 3, 6)) / 8)
+
+
+@pytest.mark.parametrize("result", [None, jnp.float32])
+def test_bfloat16_keeps_its_result_type(result):
+    x, w = (normal(shape).astype(jnp.bfloat16) for shape in [(2, 6, 6, 3), (3, 3, 3, 8)])
+    assert_equal_to_xla(
+        lambda x, w: conv(x, w, preferred_element_type=result), x, w, tolerance=1e-5 if result else 1e-2
+    )
+
+
+@pytest.mark.parametrize(
+    ("layer", "dtype", "shapes"),
+    [
+        (conv, np.int32, [(2, 4, 4, 1), (3, 3, 1, 2)]),
+        (conv, np.float32, [(0, 4, 4, 1), (3, 3, 1, 2)]),
+        (lambda x, w: lax.conv(x, w, (1, 1, 1), "SAME"), np.float32, [(1, 1, 3, 3, 3), (2, 1, 2, 2, 2)]),
+    ],
+)
+def test_integers_empty_batches_and_volumes_keep_xlas_form(layer, dtype, shapes):
+    operands = [np.arange(math.prod(shape), dtype=dtype).reshape(shape) for shape in shapes]
+    closed = jax.make_jaxpr(layer)(*operands)
+    assert str(jax.make_jaxpr(lambda *args: evaluate(closed, *args))(*operands)) == str(closed)

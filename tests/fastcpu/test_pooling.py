@@ -1,0 +1,48 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from jax import lax
+
+from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
+
+KINDS = {"max": (-np.inf, lax.max), "min": (np.inf, lax.min), "sum": (0.0, lax.add)}
+
+
+@st.composite
+def windows(draw):
+    """A shape, and the window, strides and padding along its axes."""
+    axes = [(2, 1, 1, (0, 0))]
+    for _ in range(draw(st.sampled_from([2, 2, 1]))):
+        size, window, stride = draw(st.integers(1, 8)), draw(st.integers(1, 3)), draw(st.integers(1, 3))
+        padding = draw(st.tuples(*[st.integers(0, window - 1)] * 2))
+        assume(size + sum(padding) >= window)
+        axes.append((size, window, stride, padding))
+    axes.insert(draw(st.sampled_from([len(axes), 1])), (3, 1, 1, (0, 0)))
+    return list(zip(*axes, strict=True))
+
+
+def pooling(kind, *window):
+    return with_gradients(lambda x: lax.reduce_window(x, *KINDS[kind], *window))
+
+
+@settings(max_examples=30)
+@given(windows(), st.sampled_from(list(KINDS)))
+def test_pooling_gives_xlas_values_and_gradients_among_many_ties(case, kind):
+    shape, *window = case
+    assert_equal_to_xla(pooling(kind, *window), normal(shape).round())
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_nan_and_infinity_send_the_gradient_where_xla_does(dtype):
+    x = np.random.default_rng(0).choice([np.nan, -np.inf, np.inf, 0, 1, 2], (4, 6, 6, 2)).astype(dtype)
+    assert_equal_to_xla(pooling("max", (1, 2, 2, 1), (1, 2, 2, 1), "VALID"), x)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_loop_over_windows_is_left(kind):
+    text = str(jax.make_jaxpr(fast(pooling(kind, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")))(normal((2, 8, 8, 3))))
+    assert "select_and_scatter" not in text
+    assert "reduce_window" not in text
