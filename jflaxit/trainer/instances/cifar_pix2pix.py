@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import nnx
 
 from jflaxit.dataset import Cifar10, DataLoadersFactory
@@ -17,6 +16,7 @@ from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics, first_of
 from jflaxit.trainer.gan import Pix2pixGanTrainer
 from jflaxit.trainer.instances.launch import choose_logdir, launch
+from jflaxit.trainer.instances.rates import falling_rate
 from jflaxit.trainer.instances.resolution import fold, unfold
 
 _DEFAULT_DATA = "datasets/cifar10"
@@ -124,7 +124,7 @@ def start_cifarPix2pixGanTrainer(
     datasets = colour_images(data)
     netG = Model(Colourizer(rngs=nnx.Rngs(0)), gpus)
     netD = Model(PatchDiscriminator(rngs=nnx.Rngs(1)), gpus)
-    rate = optax.cosine_decay_schedule(2e-3, max(nepochs * len(datasets.loader_train), 1))
+    rate = falling_rate(2e-3, nepochs * len(datasets.loader_train))
     optG, optD = (Optimizer(net.parameters(), "Adam", lr=rate, betas=(0.5, 0.99)) for net in (netG, netD))
     logdir = choose_logdir(logdir, "cifar-pix2pix", resume)
     trainer = CifarPix2pixGanTrainer(logdir, nepochs, gpus, netG, netD, optG, optD, datasets)

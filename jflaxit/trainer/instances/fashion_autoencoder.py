@@ -3,7 +3,6 @@
 import os
 
 import jax
-import optax
 from flax import nnx
 
 from jflaxit.dataset import FashionMNIST
@@ -12,6 +11,7 @@ from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.instances.launch import choose_logdir, launch
+from jflaxit.trainer.instances.rates import falling_rate
 from jflaxit.trainer.single import AutoEncoderTrainer
 
 CODE_SIZE = 32
@@ -63,7 +63,7 @@ def start_fashionAutoencoderTrainer(
     """Train `FashionAutoEncoder`, and return the trainer."""
     datasets = FashionMNIST(data, batch_size=100, size=28, sample=sample)
     net = Model(FashionAutoEncoder(rngs=nnx.Rngs(0)), gpus)
-    rate = optax.cosine_decay_schedule(2e-3, max(nepochs * len(datasets.loader_train), 1))
+    rate = falling_rate(2e-3, nepochs * len(datasets.loader_train))
     opt = Optimizer(net.parameters(), "Adam", lr=rate)
     logdir = choose_logdir(logdir, "fashion-autoencoder", resume)
     trainer = FashionAutoEncoderTrainer(logdir, nepochs, gpus, net, opt, datasets)

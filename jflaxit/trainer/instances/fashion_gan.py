@@ -3,7 +3,6 @@
 import os
 
 import jax
-import optax
 from flax import nnx
 
 from jflaxit.dataset import FashionMNIST
@@ -13,6 +12,7 @@ from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.gan import GenerateGanTrainer
 from jflaxit.trainer.instances.launch import choose_logdir, launch
+from jflaxit.trainer.instances.rates import falling_rate
 from jflaxit.trainer.instances.resolution import fold, unfold
 
 LATENT_SIZE = 64
@@ -80,9 +80,9 @@ def start_fashionGenerateGanTrainer(
     datasets = FashionMNIST(data, batch_size=50, size=28, sample=sample)
     netG = Model(FashionGenerator(rngs=nnx.Rngs(0)), gpus)
     netD = Model(FashionDiscriminator(rngs=nnx.Rngs(1)), gpus)
-    steps = max(nepochs * len(datasets.loader_train), 1)
+    steps = nepochs * len(datasets.loader_train)
     optG, optD = (
-        Optimizer(net.parameters(), "Adam", lr=optax.linear_schedule(rate, 0, steps), betas=(0.5, 0.99))
+        Optimizer(net.parameters(), "Adam", lr=falling_rate(rate, steps), betas=(0.5, 0.99))
         for net, rate in [(netG, 1e-3), (netD, 2e-3)]
     )
     logdir = choose_logdir(logdir, "fashion-gan", resume)

@@ -1,0 +1,132 @@
+"""What a GAN shows of itself while it trains: grids, the GIF and FID."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from jflaxit.assessment import FID_score
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.errors import ConfigError
+from tests.helpers import LeastSquaresGan, Net, assert_same, gan, weights
+
+# Sorted from dark to light, as a folder of classes is.
+IMAGES = np.linspace(-1, 1, 32 * 16, dtype=np.float32).reshape(32, 4, 4, 1)
+
+
+class Painter(Net):
+    def __call__(self, noise):
+        return jnp.tanh(super().__call__(noise)).reshape(-1, 4, 4, 1)
+
+
+class Critic(nnx.Linear):
+    def __call__(self, images):
+        return super().__call__(images.reshape(len(images), -1))
+
+
+def image_gan(logdir, cls=LeastSquaresGan, epochs=2, valid=(IMAGES,), layered=False, **options):
+    modules = Painter(layered, classes=16), Critic(16, 1, rngs=nnx.Rngs(1))
+    data = DataLoadersFactory.from_datasets((IMAGES,), valid, batch_size=16)
+    return gan(logdir, cls, epochs, modules, data, **options)
+
+
+def brightness(images):
+    return images.mean((1, 2))
+
+
+def grids(logdir, tag):
+    return [np.asarray(Image.open(path)) for path in sorted(logdir.glob(f"plots/Valid/{tag}/*.png"))]
+
+
+def test_each_epoch_shows_the_same_noise_in_tensorboard_a_png_and_the_gif(tmp_path):
+    trainer = image_gan(tmp_path, valid=None, opt={"lr": 0})
+    trainer.train()
+    trainer.nepochs, trainer.optG.lr = 3, 0.5
+    trainer.train()
+    first, frozen, trained = grids(tmp_path, "fake")
+    assert first.shape == (8 * 6 - 2, 8 * 6 - 2) and (first[:4, :4] != first[-4:, -4:]).any()
+    assert (first == frozen).all() and (first != trained).any()
+    assert len(grids(tmp_path, "real")) == 1
+    assert [event.step for event in EventAccumulator(str(tmp_path)).Reload().Images("Valid/fake")] == [
+        2,
+        4,
+        6,
+    ]
+    with Image.open(tmp_path / "plots" / "training.gif") as gif:
+        gif.seek(gif.n_frames - 1)
+        np.testing.assert_array_equal(gif.convert("L"), trained)
+
+
+def test_fixed_input_is_drawn_on_the_scale_of_the_real_images(tmp_path):
+    trainer = image_gan(tmp_path, epochs=1, valid=None)
+    trainer.datasets.dataset_train = ((IMAGES + 1) / 2,)
+    trainer.fixed_input = np.ones((1, 5), np.float32)
+    trainer.train()
+    expected = np.clip(trainer.netG(trainer.fixed_input)[0, ..., 0], 0, 1) * 255
+    np.testing.assert_allclose(grids(tmp_path, "fake")[0], expected, atol=0.51)
+
+
+@pytest.mark.extended
+def test_previews_validation_and_fid_leave_the_training_unchanged(tmp_path):
+    class Blind(LeastSquaresGan):
+        def valid_epoch(self):
+            pass
+
+        def _watch_epoch(self):
+            pass
+
+    def trained(name, **options):
+        trainer = image_gan(tmp_path / name, layered=True, **options)
+        trainer.train()
+        return weights(trainer.netG, trainer.netD)
+
+    blind = trained("blind", cls=Blind)
+    assert_same(blind, trained("valid", fid_every=1, fid_extractor=brightness))
+    assert_same(blind, trained("train", valid=None, fid_every=1, fid_extractor=brightness, fid_samples=8))
+
+
+class Paired(LeastSquaresGan):
+    """Its fakes follow from the data, so that a test can compute them too."""
+
+    def get_data_from_batch(self, batch, device):
+        return batch[0].reshape(-1, 16)[:, :5], batch[0]
+
+
+def test_fid_is_logged_when_due_and_picks_the_best_epoch(tmp_path):
+    trainer = image_gan(tmp_path, Paired, 4, fid_every=2, fid_extractor=brightness, patience=5)
+    scores = trainer.train()["Valid"]["FID_brightness"]
+    assert list(np.isnan(scores)) == [True, False, True, False]
+    assert (trainer.best.metric, trainer.best.epoch) == ("FID_brightness", np.nanargmin(scores) + 1)
+    fakes = np.asarray(trainer.netG(IMAGES.reshape(-1, 16)[:, :5]))
+    assert scores[-1] == pytest.approx(FID_score(fakes, IMAGES, brightness), rel=1e-4)
+
+
+def test_an_extractor_that_is_being_trained_sees_the_real_images_anew(tmp_path):
+    trainer = image_gan(tmp_path, Paired, fid_every=1)
+    trainer.fid_extractor = trainer.netD
+    score = trainer.train()["Valid"]["FID_Critic"][-1]
+    fakes = np.asarray(trainer.netG(IMAGES.reshape(-1, 16)[:, :5]))
+    assert score == pytest.approx(FID_score(fakes, IMAGES, trainer.netD), rel=1e-4)
+
+
+def test_a_limited_fid_draws_from_the_whole_split_and_fresh_noise(tmp_path):
+    seen = []
+
+    def spy(images):
+        seen.append(images)
+        return brightness(images)
+
+    trainer = image_gan(tmp_path, fid_every=1, fid_extractor=spy, fid_samples=20, opt={"lr": 0})
+    first, second = trainer.train()["Valid"]["FID_spy"]
+    real, fakes = seen[:2]
+    assert len(real) == 20 and real.max() > IMAGES[:20].max()
+    assert len(np.unique(fakes, axis=0)) == 20
+    assert first == second
+    assert not trainer.datasets.loader_valid.shuffle
+
+
+def test_monitoring_plain_fid_is_answered_with_its_full_name(tmp_path):
+    with pytest.raises(ConfigError, match="monitor='FID_inception_v3'"):
+        image_gan(tmp_path, fid_every=5, monitor="FID")
