@@ -184,3 +184,23 @@ def test_a_linen_module_trains_and_evaluates_as_linen_does(tmp_path):
         variables["params" if cell.is_parameter else "batch_stats"].setdefault(layer, {})[key] = cell.value
     assert np.any(variables["batch_stats"]["BatchNorm_0"]["mean"] != 0)
     np.testing.assert_allclose(net.eval()(X), LinenNet().apply(variables, X, train=False), atol=1e-6)
+
+
+def test_a_mode_that_is_a_field_of_a_linen_module_follows_eval():
+    net = model(linen.Dropout(0.5, deterministic=False), example_input=X)
+    assert not np.array_equal(net(X), X)
+    np.testing.assert_array_equal(net.eval()(X), X)
+
+
+def test_layers_stacked_for_scan_are_initialized_as_single_ones():
+    stack = nnx.vmap(lambda key: nnx.Linear(64, 64, rngs=nnx.Rngs(key)))(
+        jax.random.split(jax.random.key(0), 6)
+    )
+    kernel = model(stack, init_method="kaiming").module.kernel[...]
+    assert np.var(kernel) == pytest.approx(2 / 64, rel=0.05) and not np.array_equal(kernel[0], kernel[1])
+
+
+def test_setting_an_attribute_of_the_module_on_the_model_reaches_the_module():
+    net = model(nnx.Dropout(0.5, rngs=nnx.Rngs(0)))
+    net.rate = 0.0
+    np.testing.assert_array_equal(net(X), X)

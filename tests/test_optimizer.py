@@ -1,10 +1,12 @@
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 import safetensors.numpy
+from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -191,3 +193,22 @@ def test_frozen_parameters_are_not_even_decayed(tmp_path):
 def test_a_bad_argument_lists_what_is_valid(options, message):
     with pytest.raises(ConfigError, match=message):
         Optimizer(**{"params": NET.parameters(), "optimizer": "SGD", "lr": 0.1} | options)
+
+
+def test_the_average_of_a_replaced_optimizer_is_dropped(tmp_path):
+    trainer = classifier(tmp_path, epochs=1, valid=True, opt={"ema": 0.9})
+    trainer.train()
+    trainer.opt, trainer.nepochs = Optimizer(trainer.net.parameters(), "SGD", lr=0.1), 2
+    x, y = blobs(8, 1)
+    assert trainer.train()["Valid"]["CEP"][1] == pytest.approx(float(cross_entropy(trainer.net.module(x), y)))
+
+
+def test_moments_and_averages_of_16_bit_weights_are_float32():
+    net = Model(nnx.Linear(2, 2, param_dtype=jnp.bfloat16, rngs=nnx.Rngs(0)), verbose=False)
+    opt = Optimizer(net.parameters(), "Adam", lr=0.1, ema=0.999)
+    opt.update([jnp.ones_like(weight) for weight in net.parameters()], [True] * 2)
+    kept = jax.tree.leaves(
+        [opt.state.value["rule"]["buffers"], [cell.value for cell in opt.averages.values()]]
+    )
+    assert {leaf.dtype.name for leaf in kept} == {"float32"}
+    assert net.module.kernel.dtype == net.eval()(jnp.ones(2, jnp.bfloat16)).dtype == jnp.bfloat16

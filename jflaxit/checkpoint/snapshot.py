@@ -60,7 +60,7 @@ def load_arrays(parts: Mapping[str, Part], arrays: Mapping[str, Any], source: st
         cell.value = jax.tree.unflatten(jax.tree.structure(cell.value), loaded)
     for part in parts.values():
         if isinstance(part, Model):
-            part.binding.push()
+            part.binding.push_loaded()
 
 
 def settings_of(parts: Mapping[str, Part]) -> dict[str, tuple[Any, str]]:

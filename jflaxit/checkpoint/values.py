@@ -2,6 +2,8 @@
 
 import random
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -15,11 +17,11 @@ class UnsavableError(TypeError):
     """The value is of a kind that a checkpoint cannot hold."""
 
 
-def encode(value: Any, arrays: list[Any], objects: bool = False) -> Any:
-    """`value` in JSON's types, with its arrays appended to `arrays`. `objects` admits other objects too."""
+def encode(value: Any, arrays: list[Any], admits: Callable[[Any], bool] = lambda value: False) -> Any:
+    """`value` in JSON's types, with its arrays appended to `arrays`. `admits` lets in other objects."""
 
     def inner(member: Any) -> Any:
-        return encode(member, arrays, objects)
+        return encode(member, arrays, admits)
 
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         return _encode_array(value, arrays)
@@ -36,11 +38,26 @@ def encode(value: Any, arrays: list[Any], objects: bool = False) -> Any:
         return ["random_state", inner(value.get_state())]
     if isinstance(value, random.Random) or value is random:
         return ["random", inner(value.getstate())]
-    if objects and hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+    if admits(value) and hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
         return ["state_dict", inner(value.state_dict())]
-    if objects and hasattr(value, "__dict__") and not callable(value):
-        return ["object", inner(vars(value))]
+    if admits(value) and (attributes := attributes_of(value)):
+        # What cannot be saved, such as a function or a model, is the constructor's to set.
+        saved = {}
+        for name, member in attributes.items():
+            with suppress(UnsavableError):
+                saved[name] = encode(member, arrays, lambda other: other is not value and admits(other))
+        return ["object", saved]
     raise UnsavableError(type(value).__name__)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Those in slots too."""
+    slots = [
+        name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ()) if name[:2] != "__"
+    ]
+    return getattr(value, "__dict__", {}) | {
+        name: getattr(value, name) for name in slots if hasattr(value, name)
+    }
 
 
 def _encode_array(value: Any, arrays: list[Any]) -> Any:
@@ -92,7 +109,8 @@ def _can_hold(current: Any, array: np.ndarray) -> bool:
 
 def _load_into(kind: str, content: Any, arrays: list[Any], current: Any) -> Any:
     if kind == "object":
-        decode(content, arrays, vars(current))
+        for name, member in content.items():
+            object.__setattr__(current, name, decode(member, arrays, getattr(current, name, None)))
         return current
     state = decode(content, arrays, None)
     if kind == "generator":

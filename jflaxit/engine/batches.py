@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jflaxit.engine.survey import Same
+from jflaxit.engine.values import Same
 from jflaxit.errors import DataError
 
 _ARRAY = object()

@@ -4,14 +4,18 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import jax
+
 from jflaxit.devices import Placement
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.looping import Stacker
+from jflaxit.engine.lowering import Lowering
 from jflaxit.engine.program import Program, place_cells
 from jflaxit.engine.records import Emitted
 from jflaxit.engine.step import Clock
-from jflaxit.engine.survey import History, Survey
+from jflaxit.engine.survey import Survey
 from jflaxit.engine.trace import Job, Task, trace
+from jflaxit.engine.values import History
 from jflaxit.engine.watch import Watched
 from jflaxit.errors import HookError
 from jflaxit.model import Model
@@ -23,13 +27,16 @@ _MAX_RETRACES_IN_A_ROW = 12
 
 class Compiler:
     def __init__(self, host: Watched, placement: Placement) -> None:
-        self.host, self.placement = host, placement
+        self.host, self.placement, self.lowering = host, placement, Lowering()
         self.history = History()
         #: For the latest compilations that a changed value has caused, its path.
         self.causes: deque[str] = deque(maxlen=100)
         self._jobs: dict[Hashable, tuple[Job, deque[tuple[Any, Program]]]] = {}
 
-    def move_to(self, devices: list[Any], shard: bool) -> None:
+    def configure(self, devices: list[Any], shard: bool, lowering: Lowering) -> None:
+        """Programs that were compiled for other settings are dropped."""
+        if lowering != self.lowering:
+            self.lowering, self._jobs = lowering, {}
         if (devices, shard and len(devices) > 1) != (self.placement.devices, self.placement.shard):
             self.placement, self._jobs = Placement(devices, shard), {}
 
@@ -76,10 +83,13 @@ class Runner:
                 self._job.retraces = 0
                 return program
         self.settle()
+        jax.effects_barrier()  # What an earlier step's callback changes must not pass for this trace's doing.
         traced = trace(self._job, self._task, batch, number)
         alike = [program for (signature, _), program in self._programs if signature == batch.signature]
         self._check_retraces(traced.assignments, bool(alike))
-        program = Program(traced, self._compiler.placement, self._may_loop, alike[-8:])
+        program = Program(
+            traced, self._compiler.placement, self._compiler.lowering, self._may_loop, alike[-8:]
+        )
         description = self._task.describe(self._job.survey(self._task.roots).leaves)
         self._programs.append(((batch.signature, description), program))
         survey = self._look()

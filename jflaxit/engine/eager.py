@@ -9,9 +9,10 @@ import jax
 from jflaxit.engine.gradient import Gradient, differentiate
 from jflaxit.engine.records import call_loss_hook, name_of
 from jflaxit.engine.step import Clock, Step
-from jflaxit.engine.survey import History, Survey
+from jflaxit.engine.survey import Survey
 from jflaxit.engine.tape import Replay
 from jflaxit.engine.trace import explained
+from jflaxit.engine.values import History
 from jflaxit.engine.watch import Watch, Watched, watching
 from jflaxit.optimizer import Optimizer
 from jflaxit.scope import Cell
@@ -59,7 +60,7 @@ class EagerStep(Step):
         return loss, metrics, gradient
 
     def _run_hook(self, hook: Callable[[], Any]) -> tuple[jax.Array, dict, list[tuple[Put, Any]]]:
-        outputs = self._replay.run(self._replay.inputs)
+        outputs = self._replay.run(self._replay.inputs, self)
         connected = 0
 
         def connect(_: str = "") -> None:

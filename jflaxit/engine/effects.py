@@ -7,7 +7,8 @@ from typing import Any
 import jax
 
 from jflaxit.engine.holders import Holder
-from jflaxit.engine.survey import History, Survey, Zone
+from jflaxit.engine.survey import Survey
+from jflaxit.engine.values import History, Zone
 from jflaxit.engine.watch import Watch
 from jflaxit.errors import HookError
 

@@ -10,6 +10,7 @@ import jax
 from jflaxit.devices import Placement
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.compiler import Compiler, Runner
+from jflaxit.engine.lowering import Lowering
 from jflaxit.engine.phase import Phase
 from jflaxit.engine.records import Emitted, Tag, checked_metrics
 from jflaxit.engine.step import Step
@@ -41,7 +42,8 @@ class Engine:
 
     @property
     def placement(self) -> Placement:
-        self.compiler.move_to(self.devices, self._host.shard_weights)
+        host = self._host
+        self.compiler.configure(self.devices, host.shard_weights, Lowering(host.fast_cpu))
         return self.compiler.placement
 
     def _phase(self, name: str, sink: Sink) -> Phase:

@@ -1,5 +1,6 @@
 """One view of the mutable things that hold Python values: dicts, lists, objects, classes, closure cells."""
 
+import functools
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -57,6 +58,19 @@ def holder_of_cell(path: str, cell: types.CellType) -> Holder:
     return Holder(
         path, "", read, lambda key, value: setattr(cell, key, value), lambda key: delattr(cell, key)
     )
+
+
+def holder_of_arguments(path: str, function: functools.partial | types.FunctionType) -> Holder:
+    """The positional arguments that a partial has been given, or the defaults of a function."""
+    name = "args" if isinstance(function, functools.partial) else "__defaults__"
+
+    def put(_: str, arguments: tuple) -> None:
+        if isinstance(function, functools.partial):
+            function.__setstate__((function.func, arguments, function.keywords, vars(function)))  # type: ignore[attr-defined]
+        else:
+            function.__defaults__ = arguments
+
+    return Holder(path, ".{}", lambda: {name: getattr(function, name)}, put, lambda _: None)
 
 
 def holder_of_attributes(path: str, owner: Any, names: Iterable[str] | None = None) -> Holder:

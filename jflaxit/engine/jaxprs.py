@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend import core
 
-from jflaxit.engine.survey import content_of
+from jflaxit.engine.values import content_of
 
 # One element read and written takes about as long as this many operations in a matrix product.
 _COST_PER_ELEMENT = 10
@@ -63,3 +64,35 @@ def loop_cost(jaxpr: Any) -> float:
             (contracted, _), _ = equation.params["dimension_numbers"]
             cost += 2 * size * math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
     return cost
+
+
+def growth_of(closed: Any, integer: Any) -> float:
+    """The largest factor by which a trace multiplies one of its constants in integers; for a power, inf."""
+    variables = closed.jaxpr.constvars
+    factors = {
+        variable: 1.0 for variable, const in zip(variables, closed.consts, strict=True) if const is integer
+    }
+    for equation in _equations(closed):
+        known = [factors.get(atom) for atom in equation.invars if not isinstance(atom, core.Literal)]
+        is_integer = all(
+            jnp.issubdtype(var.aval.dtype, jnp.signedinteger)
+            for var in equation.outvars
+            if hasattr(var.aval, "dtype")
+        )
+        if not is_integer or not any(known):
+            continue
+        factor, name = max(filter(None, known)), str(equation.params.get("name", equation.primitive.name))
+        # JAX computes an integer power by shifting its exponent.
+        if (
+            "pow" in name
+            or name in ("shift_left", "shift_right_logical")
+            or (name == "mul" and len(known) == 2 and all(known))
+        ):
+            return math.inf
+        if name == "mul":
+            factor *= math.prod(
+                abs(float(atom.val)) for atom in equation.invars if isinstance(atom, core.Literal)
+            )
+        if name in ("mul", "add", "sub", "neg", "convert_element_type"):
+            factors |= dict.fromkeys(equation.outvars, factor)
+    return max(factors.values(), default=0)

@@ -14,9 +14,11 @@ from jflaxit.engine.eager import EagerStep
 from jflaxit.engine.program import place_cells
 from jflaxit.engine.records import Emitted, Tag
 from jflaxit.engine.step import Clock, Step, key_at
-from jflaxit.engine.survey import Leaf, Survey
+from jflaxit.engine.survey import Survey
 from jflaxit.engine.tape import Call, Tape, output_arrays
 from jflaxit.engine.trace import Task
+from jflaxit.engine.values import Leaf
+from jflaxit.errors import HookError
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
 from jflaxit.scope import activate, active_scope
@@ -36,6 +38,7 @@ class Phase:
         self.samples: int | None = None
         self._clock = Clock(stream, -1, 0)
         self._tape = Tape()
+        self._sown: dict[Model, dict[Any, Any]] = {}
         self._level = core.get_opaque_trace_state()
 
     @property
@@ -78,6 +81,7 @@ class Phase:
     def _run_directly(self, step: Step, function: Callable[[], Any]) -> Any:
         with activate(step):
             result = function()
+            step.finish()
         self.count_draws(step.draws)
         self._send(step.records)
         return result
@@ -89,34 +93,47 @@ class Phase:
     def lend(self, model: Model) -> Any:
         module = model.binding.synced_module()
         self._note_use(model)
+        if model.is_evaluating and self._sown.get(model):
+            copy = model.copy(model.values(), key=None)
+            copy.show(self._sown[model])
+            return copy.module
         return module
 
     def call(self, model: Model, method: str, args: tuple, kwargs: dict) -> Any:
         model.binding.pull()
         if core.get_opaque_trace_state() != self._level:
             # Under the user's own transformation, which keeps no layer state.
-            step = Step(self.clock, False, 0, lambda part: None)
-            return self._run_directly(step, lambda: step.call(model, method, args, kwargs))
+            if model.note_capture() and self.training:
+                raise HookError(
+                    f"{model.name} is called under jit or scan in a training loop, which would keep its "
+                    "present weights for ever. Call it directly: that is compiled already."
+                )
+            key = self.next_key() if model.binding.layout.is_random else None
+            return model.copy(model.values(), key).call(method, args, kwargs)
         place_cells(model.binding.cells.values(), self.compiler.placement)
         arguments, clock = Batch((args, kwargs), is_data=False).detach(), self.clock
         values = {cell: cell.share() for cell in model.binding.cells.values()}
         self._note_use(model)
 
         def forward(given: tuple[tuple, dict]) -> Any:
-            return active_scope().call(model, method, *given)  # type: ignore[union-attr]
+            step: Any = active_scope()
+            return step.call(model, method, *given), step.left_on.get(model, {})
 
         if self.jit:
-            output = self.run_compiled(Task((model, method), forward, (model,)), arguments)
+            output, sown = self.run_compiled(Task((model, method), forward, (model,)), arguments)
         else:
             step = Step(clock, self.training, clock.tick, lambda part: None)
-            output = self._run_directly(
+            output, sown = self._run_directly(
                 step, lambda: forward(arguments.rebuild(map(jax.numpy.asarray, arguments.arrays)))
             )
             model.binding.push()
+        self._sown[model] = sown
         if self.training and not model.is_evaluating:
             outputs = list(map(weakref.ref, output_arrays(output)))
             clock = Clock(*map(np.int32, clock))
-            self._tape.record(Call(model, model.binding.layout, method, arguments, values, clock, outputs))
+            self._tape.record(
+                Call(model, model.binding.layout, method, arguments, values, clock, outputs, bool(sown))
+            )
         return output
 
     def iterate(self, opt: Optimizer, hook: Callable[[], Any], tag: str) -> None:
@@ -131,8 +148,8 @@ class Phase:
                     part.binding.push()
             return
 
-        def connect(inputs: Any, survey: Survey) -> None:
-            replay.connect(survey.leaves, replay.run(inputs))
+        def connect(inputs: Any, survey: Survey, step: Step) -> None:
+            replay.connect(survey.leaves, replay.run(inputs, step))
 
         def describe(leaves: list[Leaf]) -> Any:
             return replay.token, [replay.link(leaf.path, leaf.value) for leaf in leaves]

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,12 @@ from jflaxit.devices import Placement
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.jaxprs import same_computation
 from jflaxit.engine.looping import Stacker, capacity_for, looped
+from jflaxit.engine.lowering import Lowering
 from jflaxit.engine.records import Emitted
 from jflaxit.engine.step import Clock
-from jflaxit.engine.survey import shapes_of
 from jflaxit.engine.trace import Trace
+from jflaxit.engine.values import shapes_of
+from jflaxit.errors import HookError
 from jflaxit.scope import Cell
 
 
@@ -33,9 +36,15 @@ def place_cells(cells: Iterable[Cell], placement: Placement) -> None:
 
 class Program:
     def __init__(
-        self, trace: Trace, placement: Placement, may_loop: bool, earlier: Sequence["Program"]
+        self,
+        trace: Trace,
+        placement: Placement,
+        lowering: Lowering,
+        may_loop: bool,
+        earlier: Sequence["Program"],
     ) -> None:
-        self.trace, self._placement = trace, placement
+        trace = replace(trace, jaxpr=lowering.rewrite(trace.jaxpr, placement))
+        self.trace, self._placement, self._lowering = trace, placement, lowering
         self._written = [trace.cells[index] for index in trace.written]
         self._read = sorted(set(range(len(trace.cells))) - set(trace.written))
         self._kept = [trace.cells[index] for index in self._read]
@@ -79,6 +88,7 @@ class Program:
             in_shardings=(state[0], state[1], whole, whole, rows),
             out_shardings=(state[2], results, whole, results),
             donate_argnums=0,
+            compiler_options=self._lowering.compiler_options(placement),
         )
         return step.lower(written, kept, arguments, clock, batch).compile()
 
@@ -92,6 +102,8 @@ class Program:
         self, arguments: list, clock: Clock, batches: Sequence[Batch], stacker: Stacker
     ) -> tuple[list, Emitted, Any]:
         """Run a step for each batch. Returns the last one's assigned arrays, the records and the result."""
+        if clock.tick + len(batches) - 1 > self.trace.last_step:
+            raise HookError("A hook's product of self.step no longer fits in 32 bits. Use 1.0 * self.step.")
         if shared := [cell for cell in self._written if cell.private is not cell.value]:
             # Donation destroys an array, so those that anyone else may hold are copied first.
             held = [cell.value for cell in shared]

@@ -14,6 +14,7 @@ from jflaxit.errors import HookError
 from jflaxit.model import Model
 from jflaxit.model.binding import Copy
 from jflaxit.optimizer import Optimizer
+from jflaxit.scope import Cell
 
 
 class Clock(NamedTuple):
@@ -48,6 +49,11 @@ class Step:
         #: For each `every` that was asked about, whether it was due. The trace holds only where they agree.
         self.conditions: dict[int, bool] = {}
         self._clock, self._number, self._on_part = clock, number, on_part
+        #: For each model called, the variables that the last call left for hooks to read.
+        self.left_on: dict[Model, dict[Any, Any]] = {}
+        self._called_inside: dict[Model, None] = {}
+        #: Each parameter before the step's edits to it, which are part of the way to the loss.
+        self._unedited: dict[Cell, Any] = {}
         self._loans: list[tuple[Model, Copy]] = []
         self._level = core.get_opaque_trace_state()
 
@@ -72,26 +78,43 @@ class Step:
         return core.get_opaque_trace_state() == self._level
 
     def _may_change(self, model: Model) -> bool:
-        return self.training and not model.is_evaluating and self.is_outermost
+        # What changes in evaluation is undone when that ends.
+        return self.is_outermost and (self.training or model.is_evaluating)
 
     def call(self, model: Model, method: str, args: tuple, kwargs: dict) -> Any:
         copy = self._copy(model)
         output = copy.call(method, args, kwargs)
+        changes = copy.changes(parameters=False)
         if self._may_change(model):
-            model.binding.commit(jax.lax.stop_gradient(copy.changes(parameters=False)))
+            model.binding.commit(changes)
+            self.left_on[model] = copy.sown
+        elif self.training and (changes or copy.has_drawn):
+            self._called_inside[model] = None
         return output
 
     def lend(self, model: Model) -> Any:
         copy = self._copy(model)
+        copy.show(self.left_on.get(model, {}))
         if self._may_change(model):
             self._loans.append((model, copy))
         return copy.module
 
     def take_back_loans(self) -> None:
         """Keep what the hooks have changed through `net.module`, such as clipped weights."""
-        for model, copy in self._loans:
-            if self._may_change(model):
-                model.binding.commit(copy.changes(parameters=True))
+        for model, copy in self._loans if self.is_outermost else ():
+            if changes := copy.changes(parameters=not model.is_evaluating):
+                cells = list(model.binding.cells.values())
+                self._unedited = {cells[index]: cells[index].value for index in changes} | self._unedited
+                model.binding.commit(changes)
+
+    def finish(self) -> None:
+        self.take_back_loans()
+        for model in self._called_inside.keys() - self.left_on.keys():
+            raise HookError(
+                f"{model.name} is called only under jax.checkpoint, jit, scan, vmap or grad, where its "
+                "statistics would never be updated and a loop would reuse one dropout mask. Use Flax's "
+                "version on the module instead, such as nnx.remat(function)(self.net.module, x)."
+            )
 
     @contextmanager
     def nested(self) -> Iterator[None]:
@@ -115,9 +138,11 @@ class Step:
         self.emit(Tag("update", tag, opt), {"loss": loss.astype(jnp.float32), "lr": jnp.float32(opt.lr)})
         self.emit(Tag("metrics", tag), metrics)
         opt.update(*gradient)
+        for member in opt.params.members:
+            self._unedited.pop(member.cell, None)
 
     def _differentiate(self, opt: Optimizer, hook: Callable[[], Any]) -> tuple[jax.Array, dict, Gradient]:
-        params = [member.cell.value for member in opt.params.members]
+        params = [self._unedited.get(member.cell, member.cell.value) for member in opt.params.members]
         loss, metrics = call_loss_hook(hook)
         self.take_back_loans()
         return loss, metrics, request_gradient(loss, params, name_of(hook))

@@ -4,24 +4,39 @@ A survey starts from the trainer's attributes that the hooks read, and follows c
 and globals. Two surveys with equal tokens allow the same compiled step.
 """
 
-import enum
 import functools
 import inspect
 import random
-import sys
-import sysconfig
 import types
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
 
-from jflaxit.engine.holders import Holder, holder_of_attributes, holder_of_cell, holder_of_items
+from jflaxit.engine.holders import (
+    Holder,
+    holder_of_arguments,
+    holder_of_attributes,
+    holder_of_cell,
+    holder_of_items,
+)
+from jflaxit.engine.values import (
+    History,
+    Leaf,
+    Put,
+    Same,
+    Zone,
+    content_of,
+    is_library,
+    is_ours,
+    is_users_object,
+    names_in,
+    random_state,
+    shapes_of,
+)
 from jflaxit.errors import HookError
 from jflaxit.model import Model, Parameters
 from jflaxit.model.binding import belongs_to_a_model
@@ -34,73 +49,7 @@ _LIBRARY_DEPTH = 4
 _SMALL_ARRAY_BYTES = 1 << 20
 _TEXT = (str, bytes, type(None))
 _PLAIN_TYPES = {bool, int, float, *_TEXT}
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _MISSING = object()
-
-Put = Callable[[Any], None] | None
-
-
-class Zone(enum.Enum):
-    TRAINER = "reached through the trainer's attributes; a hook's assignments are kept"
-    OUTSIDE = "globals and closures"
-    LIBRARY = "inside another library's objects, which change for their own reasons"
-
-
-@dataclass
-class Leaf:
-    """A number or array. With `put`, it can be swapped for an argument of the compiled step."""
-
-    path: str
-    value: Any
-    put: Put
-    is_argument: bool = False
-
-
-@dataclass
-class History:
-    """What the engine has learnt about values from one step to the next, by path."""
-
-    last_seen: dict[str, str] = field(default_factory=dict)
-    #: Values that have changed, and so are passed as arguments.
-    changing: set[str] = field(default_factory=lambda: {"self.step", "self.current_epoch"})
-    #: Outside values that tracing itself changes, such as a memo table.
-    volatile: set[str] = field(default_factory=set)
-
-
-class Same:
-    """Equal only for the very same object, which it keeps alive."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and other.value is self.value
-
-
-def content_of(value: Any) -> str:
-    if not isinstance(value, np.ndarray | jax.Array):
-        return f"{type(value).__name__} {value!r}"
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        value = jax.random.key_data(value)  # type: ignore[arg-type]
-    return f"{value.dtype}{value.shape} {zlib.crc32(np.asarray(value).tobytes())}"
-
-
-def shapes_of(tree: Any) -> list[Any]:
-    return [(np.shape(x), getattr(x, "dtype", type(x))) for x in jax.tree.leaves(tree)]
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    nested = (_names_in(const) for const in code.co_consts if isinstance(const, types.CodeType))
-    return tuple(dict.fromkeys(sum(nested, code.co_names)))
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_installed(module_name: str) -> bool:
-    package = module_name.partition(".")[0]
-    if package == "jflaxit" or package in sys.stdlib_module_names:
-        return True
-    return (getattr(sys.modules.get(module_name), "__file__", None) or "").startswith(_LIBRARY_FOLDERS)
 
 
 class Survey:
@@ -116,8 +65,6 @@ class Survey:
         self.probes: list[tuple[str, Zone, Callable[[], Any], Any]] = []
         self._host, self._history, self._constant = host, history, constant
         self._attributes = object.__getattribute__(host, "__dict__")
-        self._own_packages = {cls.__module__.partition(".")[0] for cls in type(host).__mro__}
-        self._own_packages -= {"jflaxit", *sys.stdlib_module_names}
         self._seen: dict[Any, int] = {}
         self._paths: list[tuple[int, str]] = []
         self._library_depth = 0
@@ -230,8 +177,7 @@ class Survey:
             self.visit(holder.path_of(key), value, functools.partial(holder.put, key), zone)
 
     def _is_library(self, module_name: str | None) -> bool:
-        name = module_name or ""
-        return _is_installed(name) and name.partition(".")[0] not in self._own_packages
+        return is_library(module_name or "", type(self._host))
 
     def _visit_object(self, path: str, value: Any, zone: Zone) -> None:
         if isinstance(value, Model | Optimizer):
@@ -248,9 +194,10 @@ class Survey:
         elif isinstance(value, set | deque):
             self.tokens.append(self._probe(path, zone, lambda: list(map(Same, list(value)))))
         elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-            self._probe(f"the random generator {path}", Zone.TRAINER, lambda: _random_state(value))
+            self._probe(f"the random generator {path}", Zone.TRAINER, lambda: random_state(value))
         elif isinstance(value, functools.partial):
-            self.visit(path, (value.func, value.args, value.keywords), None, zone)
+            self.visit(path, (value.func, value.keywords), None, zone)
+            self._visit_holder(holder_of_arguments(path, value), zone)
         elif isinstance(value, types.FunctionType):
             self._visit_function(path, value)
         elif isinstance(value, type):
@@ -297,9 +244,9 @@ class Survey:
             for name, cell in cells.items():
                 self._visit_library(holder_of_cell(f"{path}:{name}", cell))
             return
-        names = _names_in(function.__code__)
-        defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).values())
-        self.visit(f"{function.__qualname__}:defaults", defaults)
+        names = names_in(function.__code__)
+        self.visit(f"{function.__qualname__}:keywords", function.__kwdefaults__)
+        self._visit_holder(holder_of_arguments(function.__qualname__, function), Zone.OUTSIDE)
         holders = [
             holder_of_cell(f"{function.__qualname__}:{name}", cell)
             for name, cell in cells.items()
@@ -319,7 +266,7 @@ class Survey:
 
     def _visit_module(self, module: types.ModuleType, names: tuple[str, ...]) -> None:
         if module is np.random or (module is np and "random" in names):
-            self._probe("np.random", Zone.TRAINER, lambda: _random_state(np.random))
+            self._probe("np.random", Zone.TRAINER, lambda: random_state(np.random))
         elif module is random:
             self._probe("random", Zone.TRAINER, random.getstate)
         elif not self._is_library(module.__name__):
@@ -350,14 +297,14 @@ class Survey:
             self.visit(cls.__qualname__, cls)
             names = [name for name in vars(value) if not name.startswith("_pytree")]
             self._visit_holder(holder_of_attributes(path, value, names), zone)
-        elif any(base.__module__.startswith("jflaxit.") for base in cls.__mro__):
+        elif is_ours(value):
             # A dataset or the like. Its settings count; its data is large and in use by other threads.
             settings = [
                 k for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_" and _is_setting(v)
             ]
             self.tokens.append(Same(value))
             self._visit_library(holder_of_attributes(path, value, settings))
-        elif self._is_library(cls.__module__) and cls.__name__ not in ("SimpleNamespace", "Namespace"):
+        elif not is_users_object(value, self._host):
             self.tokens.append(Same(value))
             self._visit_library(holder_of_attributes(path, value))
         else:
@@ -381,11 +328,3 @@ def _is_setting(value: Any) -> bool:
     if isinstance(value, list | tuple | dict):
         return set(map(type, value.values() if isinstance(value, dict) else value)) <= _PLAIN_TYPES
     return type(value) in _PLAIN_TYPES or isinstance(value, np.generic)
-
-
-def _random_state(generator: Any) -> Any:
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    if isinstance(generator, np.random.Generator):
-        return str(generator.bit_generator.state)
-    return list(map(content_of, generator.get_state()))

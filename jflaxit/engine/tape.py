@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 
 from jflaxit.engine.batches import Batch
-from jflaxit.engine.step import Clock, key_at
-from jflaxit.engine.survey import Leaf
+from jflaxit.engine.step import Clock, Step, key_at
+from jflaxit.engine.values import Leaf
 from jflaxit.errors import HookError
 from jflaxit.model import Model
 from jflaxit.model.binding import Copy, Layout, WeightCell
@@ -35,6 +36,7 @@ class Call:
     values: dict[WeightCell, Any]
     clock: Clock
     outputs: list[weakref.ref]
+    has_sown: bool
 
     def current_among(self, cells: set[WeightCell]) -> list[bool]:
         return [cell in cells and cell.value is value for cell, value in self.values.items()]
@@ -95,7 +97,7 @@ class Replay:
     def __init__(
         self, calls: Sequence[Call], cells: set[WeightCell], older: list[dict[int, weakref.ref]]
     ) -> None:
-        self._older = older
+        self._older, self._called = older, dict.fromkeys(call.model for call in calls)
         self._links: dict[int, Link] = {}
         self._unrelated: set[int] = set()
         self._outputs: list[Any] = []
@@ -105,7 +107,7 @@ class Replay:
             links = [self.link(f"An argument of {call.model.name}", array) for array in call.arguments.arrays]
             outputs = [ref() for ref in call.outputs]
             self._outputs += outputs  # Alive, so that their ids stay theirs.
-            if any(current) or any(links):
+            if any(current) or any(links) or call.has_sown:
                 self._links |= {
                     id(out): (len(self._plan), i) for i, out in enumerate(outputs) if out is not None
                 }
@@ -152,7 +154,9 @@ class Replay:
             for call, current, _ in self._plan
         ]
 
-    def run(self, inputs: list[Any]) -> list[list[Any]]:
+    def run(self, inputs: list[Any], step: Step) -> list[list[Any]]:
+        """The outputs of each call. What the calls leave in variables is there for the hook to read too."""
+        step.left_on |= {model: {} for model in self._called}
         outputs: list[list[Any]] = []
         for (call, current, links), (arrays, old, clock) in zip(self._plan, inputs, strict=True):
             recorded = iter(old)
@@ -166,6 +170,12 @@ class Replay:
             ]
             copy = Copy(call.layout, values, key_at(clock) if call.layout.is_random else None)
             outputs.append(output_arrays(copy.call(call.method, *call.arguments.rebuild(arrays))))
+            changed = {
+                call.layout.paths[i]: value
+                for i, value in copy.changes(parameters=False).items()
+                if not isinstance(call.layout.leaves[i], nnx.BatchStat)
+            }
+            step.left_on[call.model] = changed | copy.sown
         return outputs
 
     def original_of(self, value: Any, outputs: list[list[Any]]) -> Any:

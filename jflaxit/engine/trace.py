@@ -1,5 +1,7 @@
 """Runs a step's Python once with abstract values, and gives it back as a pure function."""
 
+import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,10 +14,11 @@ from jax.extend import core
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.effects import Assignment, Effects, Restart
 from jflaxit.engine.gradient import evaluate
-from jflaxit.engine.jaxprs import fingerprint
+from jflaxit.engine.jaxprs import fingerprint, growth_of
 from jflaxit.engine.records import Tag
 from jflaxit.engine.step import Clock, Step
-from jflaxit.engine.survey import History, Leaf, Survey
+from jflaxit.engine.survey import Survey
+from jflaxit.engine.values import History, Leaf
 from jflaxit.engine.watch import Watch, Watched, watching
 from jflaxit.errors import HookError, JflaxitError
 from jflaxit.scope import Cell, activate
@@ -26,6 +29,10 @@ TRACER_ERRORS = (
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
+# How large an integer other than the step is expected to get.
+_HEADROOM = 100_000
+# A new value keeps JAX from answering a hook's own jit or checkpoint with what it saw in an earlier trace.
+_FRESH, _passes = jax.make_user_context(0), itertools.count(1)
 
 
 @dataclass
@@ -38,7 +45,7 @@ class Task:
     #: What leads to all that the function reads besides the trainer.
     roots: tuple
     #: Called with the batch and the survey before the function; its changes are not the step's.
-    prepare: Callable[[Any, Survey], None] | None = None
+    prepare: Callable[[Any, Survey, Step], None] | None = None
     #: From the surveyed leaves, whatever else the trace depends on.
     describe: Callable[[list[Leaf]], Any] = lambda leaves: None
 
@@ -84,6 +91,8 @@ class Trace:
     record_keys: list[tuple[Tag, list[str]]]
     conditions: dict[int, bool]
     draws: int
+    #: The highest step at which the hooks' integer arithmetic on `self.step` still fits in 32 bits.
+    last_step: float = math.inf
 
 
 def trace(job: Job, task: Task, batch: Batch, number: int) -> Trace:
@@ -141,15 +150,23 @@ def explained() -> Iterator[None]:
     except TRACER_ERRORS as error:
         raise HookError(
             "A hook needs an array or self.step as a Python or NumPy value (float(), .item(), if, np.*, a "
-            "boolean mask; the line is shown above), but inside a step these are symbolic. Use jax.numpy, "
-            "jnp.where for a condition and every= for a periodic update; put the array itself in var_dic; "
-            "print with jax.debug.print."
+            "boolean mask; the line is shown above), but inside a step these are symbolic. Use "
+            "jax.numpy (jnp.minimum for min, jnp.where for a condition) and every= for a periodic update; "
+            "put the array itself in var_dic; print with jax.debug.print."
         ) from error
     except TraceContextError as error:
         raise HookError(
             "A hook changes a Flax module or nnx.Rngs that is not inside a Model. Wrap the module, "
             "self.name = Model(module), and draw keys with self.rng()."
         ) from error
+
+
+def _check_integer(path: str, largest: float) -> float:
+    """Python's integers never wrap or round a power to zero. Returns by what factor these may still grow."""
+    if largest >= 2**31:
+        # Not a HookError: the engine answers this by tracing again with the number as a constant.
+        raise OverflowError(f"A hook's power or product of {path} needs more than 32 bits. Use 1.0 * {path}.")
+    return (2**31 - 1) / max(largest, 1)
 
 
 class _Tracing:
@@ -179,7 +196,7 @@ class _Tracing:
         ]
 
         def forward() -> Any:
-            with self._standing_in(values, stand_ins) as watch:
+            with _FRESH(next(_passes)), self._standing_in(values, stand_ins) as watch:
                 return self._step(watch, ticking, values, arrays)
 
         # Each make_jaxpr needs a function of its own, or JAX answers from its cache.
@@ -192,6 +209,11 @@ class _Tracing:
                 "Compiled, it would keep its first value. Draw with jax.random and self.rng(), count with "
                 "self.step, and bring data in through the batch."
             )
+        for leaf, stand_in in stand_ins:
+            if isinstance(leaf.value, int) and not (leaf.path == "self.step" and self._job.training):
+                _check_integer(leaf.path, growth_of(second, stand_in) * max(abs(leaf.value), _HEADROOM))
+            elif leaf.path == "self.step":
+                self._found["last_step"] = _check_integer(leaf.path, growth_of(second, stand_in))
         # Custom derivative rules run only now, and may read the trainer too.
         with self._standing_in(values, stand_ins):
             return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(second))
@@ -236,11 +258,11 @@ class _Tracing:
         step = Step(clock, self._job.training, self._number, self._meet)
         batch = self._batch.rebuild(arrays)
         if self._task.prepare:
-            self._task.prepare(batch, self._survey)
+            self._task.prepare(batch, self._survey, step)
         effects = Effects(watch, self._survey, self._job.history)
         with activate(step):
             result = self._task.function(batch)
-            step.take_back_loans()
+            step.finish()
         with watching(None):
             effects.collect()
         written = [index for index, cell in enumerate(self._cells) if cell.value is not values[index]]

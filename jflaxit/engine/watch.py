@@ -17,6 +17,7 @@ class Watched:
     step: int
     seed: int
     jit: bool
+    fast_cpu: bool
     shard_weights: bool
     #: Attributes that act on the outside world, which a compiled step would do only once.
     _outside_only: tuple[str, ...] = ()

@@ -8,6 +8,8 @@ import operator
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -92,21 +94,32 @@ class Copy:
             leaves.append(leaf.replace(value) if isinstance(leaf, nnx.Variable) else value)
         state = nnx.from_flat_state(zip(layout.paths, leaves, strict=True))
         self.module = nnx.merge(layout.graphdef, state, copy=True)
+        #: As of the last `changes`: the variables that calls have added (by `sow`), and whether they drew.
+        self.sown: dict[Path, nnx.Variable] = {}
+        self.has_drawn = False
+
+    def show(self, variables: dict[Path, Any]) -> None:
+        """Give the copy what a call has left on another."""
+        if variables:
+            nnx.update(self.module, nnx.from_flat_state(variables.items()))
+            self.changes(parameters=False)
 
     def changes(self, *, parameters: bool) -> dict[int, Any]:
         """The values, by position, that have changed on the copy since this was last asked."""
         current = dict(nnx.to_flat_state(nnx.state(self.module)))
         changed = {}
         for index, path in enumerate(self._layout.paths):
-            leaf = current.get(path)
+            leaf = current.pop(path, None)
             if leaf is None or _value_of(leaf) is self._values[index]:
                 continue
             self._values[index] = _value_of(leaf)
             if isinstance(leaf, nnx.RngState) and self._keyed:
+                self.has_drawn = True
                 continue
             normalized = any(path[: len(layer)] == layer for layer in self._layout.normalized)
             if not isinstance(leaf, nnx.Param) or (parameters and not normalized):
                 changed[index] = self._values[index]
+        self.sown = {path: leaf for path, leaf in current.items() if isinstance(leaf, nnx.Variable)}
         return changed
 
     def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -116,7 +129,7 @@ class Copy:
             if value is not None and getattr(layer, name, value) is not value:
                 raise HookError(
                     f"{type(layer).__name__} changes its attribute {name!r} in the forward pass, and that "
-                    f"change would be lost. Hold the value in a variable: self.{name} = nnx.Variable(...)."
+                    f"change would be lost. Return the value, or hold it in self.{name} = nnx.Variable(...)."
                 )
         return output
 
@@ -136,6 +149,7 @@ class Binding:
 
     def __init__(self, module: nnx.Module) -> None:
         self.module = module
+        self.loads = 0
         self._layouts: list[Layout] = []
         self._split()
 
@@ -177,15 +191,35 @@ class Binding:
                 cell.leaf = cell.synced
                 nnx.update(self.module, nnx.from_flat_state([(path, cell.synced)]))
 
+    def push_loaded(self) -> None:
+        """`push`, for values that were loaded and must outlast an evaluation under way."""
+        self.loads += 1
+        self.push()
+
     def synced_module(self) -> nnx.Module:
         self.pull()
         self.push()
         return self.module
 
     def commit(self, changes: dict[int, Any]) -> None:
+        """Keep new values. No gradient flows into statistics, nor into whatever a weight was set from."""
         cells = list(self.cells.values())
         for index, value in changes.items():
-            cells[index].value = value
+            cell = cells[index]
+            if cell.is_parameter and (value.shape, value.dtype) == (cell.value.shape, cell.value.dtype):
+                value = _in_place_of(cell.value, value)
+            elif isinstance(cell.leaf, nnx.BatchStat | nnx.Param):
+                value = jax.lax.stop_gradient(value)
+            cell.value = value
+
+
+@jax.custom_jvp
+def _in_place_of(old: jax.Array, new: jax.Array) -> jax.Array:
+    """`new`, with its gradient credited to `old`: an edited weight is still the same parameter."""
+    return new
+
+
+_in_place_of.defjvp(lambda values, tangents: (values[1], tangents[0]))
 
 
 def _members(holder: dict | list) -> Iterable[Any]:
@@ -196,8 +230,12 @@ def _layout(graphdef: Any, paths: list[Path], leaves: list[Any], nodes: list[tup
     normalized = [path for path, node in nodes if isinstance(node, nnx.SpectralNorm | nnx.WeightNorm)]
     statics: dict[int, Any] = {}
     for _, node in nodes:
-        if isinstance(node, nnx.Module) and not type(node).__module__.startswith("flax."):
-            for held in (type(node), *(v for k, v in vars(node).items() if not k.startswith("_pytree"))):
-                if not isinstance(held, (*_PLAIN, nnx.Pytree)) and not nnx.has_data(held):
-                    statics[id(held)] = held
+        if not isinstance(node, nnx.Module):
+            continue
+        is_flaxs = type(node).__module__.startswith("flax.")
+        for held in (type(node), *(v for k, v in vars(node).items() if not k.startswith("_pytree"))):
+            if is_flaxs and not isinstance(held, FunctionType | partial):
+                continue
+            if not isinstance(held, (*_PLAIN, nnx.Pytree)) and not nnx.has_data(held):
+                statics[id(held)] = held
     return Layout(graphdef, paths, leaves, normalized, list(statics.values()))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -34,12 +35,16 @@ def redraw_kernels(module: nnx.Module, init_method: str | Initializer) -> None:
             continue
         # Seeding from the old values makes the result follow the seed that the module was built with.
         seed = zlib.crc32(np.asarray(kernel[...]).tobytes(), zlib.crc32(dotted(path).encode()))
-        drawn = initializer(jax.random.key(seed >> 1), _fan_shape(layer, kernel.shape), kernel.dtype)
-        kernel[...] = drawn.reshape(kernel.shape)
+        shape = _fan_shape(layer, kernel.shape)
+        # Layers stacked for nnx.scan have one kernel with leading axes, which are no part of the fan.
+        keys = jax.random.split(jax.random.key(seed >> 1), kernel.size // math.prod(shape))
+        kernel[...] = jnp.stack([initializer(key, shape, kernel.dtype) for key in keys]).reshape(kernel.shape)
 
 
 def _fan_shape(layer: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Attention kernels spread their inputs or outputs over several axes, which initializers misread."""
-    if isinstance(layer, nnx.LinearGeneral) and not layer.batch_axis:
+    """The kernel of one layer, as an initializer must see it to get its inputs and outputs right."""
+    if isinstance(layer, nnx.LinearGeneral):
         return math.prod(layer.in_features), math.prod(layer.out_features)
-    return shape
+    if isinstance(layer, nnx.Conv | nnx.ConvTranspose):
+        return tuple(layer.kernel_shape)
+    return shape[-2:] if isinstance(layer, nnx.Linear) else shape

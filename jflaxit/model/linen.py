@@ -36,7 +36,8 @@ class LinenModule(nnx.Module):
 
     def _mode(self, method: str, args: tuple) -> dict[str, Any]:
         unfilled = list(inspect.signature(getattr(type(self.linen), method)).parameters)[1 + len(args) :]
-        return {k: v != self.deterministic for k, v in _MODE_ARGUMENTS.items() if k in unfilled}
+        unset = [name for name in unfilled if vars(self.linen).get(name) is None]
+        return {k: v != self.deterministic for k, v in _MODE_ARGUMENTS.items() if k in unset}
 
     def __call__(self, *args: Any, method: str = "__call__", **kwargs: Any) -> Any:
         variables: dict[str, Any] = {}
@@ -47,7 +48,10 @@ class LinenModule(nnx.Module):
             level[path[-1]] = self._variable(path).get_value()
         mutable = [collection for collection in variables if collection != "params"]
         # Linen takes any stream that it is not given, such as "dropout", from "params".
-        output, updated = self.linen.apply(
+        fields = {
+            k: v != self.deterministic for k, v in _MODE_ARGUMENTS.items() if vars(self.linen).get(k) is v
+        }
+        output, updated = self.linen.clone(**fields).apply(
             variables,
             *args,
             method=method,

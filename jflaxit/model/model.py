@@ -69,10 +69,13 @@ class Model:
             raise ConfigError(f"Model takes an instance of a Flax NNX or Linen module, got {module!r}.")
         if init_method is not None:
             redraw_kernels(module, init_method)
-        self.binding = Binding(module)
+        for layer, name, value in plain_attributes(module):
+            if name in ("deterministic", "use_running_average") and value is None:
+                setattr(layer, name, False)  # Flax's "not chosen yet".
         #: The moving averages that optimizers keep of the parameters, by name.
         self.averages: dict[str, Cell] = {}
-        self.is_evaluating = False
+        self.is_evaluating = self._was_captured = False
+        self.binding = Binding(module)
         if show_structure:
             print(self.structure())
         elif verbose:
@@ -93,6 +96,14 @@ class Model:
             return ModelPart(self, name)
         return getattr(self.module, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """An attribute that only the module has is set there, where the forward pass reads it."""
+        is_mine = name in vars(self) or "binding" not in vars(self) or hasattr(type(self), name)
+        if is_mine or name not in vars(self.binding.module):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.binding.module, name, value)
+
     def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if scope := active_scope():
             return scope.call(self, method, args, kwargs)
@@ -101,11 +112,23 @@ class Model:
         output = copy.call(method, args, kwargs)
         changes = copy.changes(parameters=False)
         # Under the caller's own jit or grad, new layer state would be a traced value that cannot be kept.
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves([output, changes]))
-        if not traced and not self.is_evaluating:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves([output, changes])):
+            self.note_capture()
+        else:
             self.binding.commit(changes)
             self.binding.push()
         return output
+
+    def note_capture(self) -> bool:
+        """Whether a jit or scan of the caller's own is now taking the weights as constants."""
+        is_captured = isinstance(jax.lax.iota(jnp.int32, 1), jax.core.Tracer)
+        self._was_captured |= is_captured
+        return is_captured
+
+    def _release_captures(self) -> None:
+        if self._was_captured:
+            jax.clear_caches()
+            self._was_captured = False
 
     @property
     def uses_averages(self) -> bool:
@@ -114,8 +137,11 @@ class Model:
 
     def values(self) -> list[Any]:
         """What a call runs on now, in the order of the binding's cells."""
-        averages = self.averages if self.uses_averages else {}
-        return [averages.get(name, cell).value for name, cell in self.binding.cells.items()]
+        cells = self.binding.cells.items()
+        return [self._averaged(name, cell) if self.uses_averages else cell.value for name, cell in cells]
+
+    def _averaged(self, name: str, cell: Cell) -> Any:
+        return self.averages[name].share().astype(cell.value.dtype) if name in self.averages else cell.value
 
     def copy(self, values: list[Any], key: jax.Array | None) -> Copy:
         copy = Copy(self.binding.layout, values, key)
@@ -158,9 +184,12 @@ class Model:
 
     @contextmanager
     def evaluating(self) -> Iterator["Model"]:
-        """Eval mode with no change of state. Afterwards each layer is back in the mode it had."""
+        """Eval mode. Afterwards each layer is back in the mode, and has the state, that it had."""
+        self.binding.pull()
         flags = [entry for entry in plain_attributes(self.binding.module) if isinstance(entry[2], bool)]
-        before = self.training, self.is_evaluating
+        state = {cell: cell.share() for cell in self.binding.cells.values() if not cell.is_parameter}
+        before, loads = (self.training, self.is_evaluating), self.binding.loads
+        self._release_captures()
         self.eval()
         self.is_evaluating = True
         try:
@@ -170,6 +199,11 @@ class Model:
             for layer, name, value in flags:
                 if getattr(layer, name) is not value:
                     setattr(layer, name, value)
+            self.binding.pull()
+            for cell, value in state.items() if self.binding.loads == loads else ():
+                cell.value = value
+            self.binding.push()
+            self._release_captures()
 
     def structure(self) -> str:
         rows = [(name, str(w.shape), f"{w.size:,}") for name, w in self.named_weights().items()]
@@ -197,7 +231,8 @@ class Model:
     def save_weights(self, weights_path: str | os.PathLike) -> None:
         """Write a safetensors file. Parameters with a moving average are saved as that average."""
         cells = self.saved_cells()
-        arrays = {name: self.averages.get(name, cell).share() for name, cell in cells.items()}
+        arrays = {name: self._averaged(name, cell) for name, cell in cells.items()}
+        self.binding.push()
         is_shared = any(not getattr(array, "is_fully_addressable", True) for array in arrays.values())
         whole = {name: on_host(array) for name, array in arrays.items()}
         if not is_shared or jax.process_index() == 0:
@@ -215,8 +250,10 @@ class Model:
             if name in found
         }
         for name, value in loaded.items():
-            cells[name].value = self.averages.get(name, cells[name]).value = value
-        self.binding.push()
+            cells[name].value = value
+            if name in self.averages:
+                self.averages[name].value = value.astype(self.averages[name].value.dtype)
+        self.binding.push_loaded()
 
     def check_point(self, model_name: str, epoch: int, logdir: str | os.PathLike = "log") -> None:
         self.save_weights(RunFolder(logdir).path(*point_parts(model_name, epoch)))

@@ -23,9 +23,12 @@ class Loger:
         self.logdir = self._folder.root
         self._tables: dict[Path, Table] = {}
         self._paths: dict[str, Path] = {}
+        #: By tag, what `write` was last given.
+        self.latest: dict[str, Mapping[str, Any] | None] = {}
 
     def write(self, step: int, current_epoch: int, var_dic: Mapping[str, Any] | None, tag: str) -> None:
         """Add a row to `TAG.csv`."""
+        self.latest[tag] = var_dic
         if var_dic is not None:
             self._table(tag).extend(_row(step, current_epoch, var_dic))
 

@@ -90,11 +90,19 @@ class Optimizer:
         weights = dict(zip(self._names, self.params, strict=True))
         self._shapes = {name: weight.shape for name, weight in weights.items()}
         self.state = Cell(jax.jit(self._initial_state)(weights))
-        self.averages = {name: Cell(weight) for name, weight in weights.items()} if self._ema else {}
-        for member, average in zip(self.params.members, self.averages.values(), strict=False):
-            member.model.averages[member.name] = average
+        self.averages = {name: Cell(_widened(w)) for name, w in weights.items()} if self._ema else {}
+        self.claim_averages()
+
+    def claim_averages(self, replacing: bool = False) -> None:
+        """Make the models use this optimizer's averages. With `replacing`, even if it keeps none."""
+        for name, member in zip(self._names, self.params.members, strict=True):
+            if name in self.averages:
+                member.model.averages[member.name] = self.averages[name]
+            elif replacing:
+                member.model.averages.pop(member.name, None)
 
     def _initial_state(self, weights: Tree) -> Tree:
+        weights = jax.tree.map(_widened, weights)
         state = {"updates": jnp.zeros((), jnp.int32), "rule": self._build(self.rate.value).init(weights)}
         if self._accumulate > 1:
             state |= {"gathered": jnp.zeros((), jnp.int32), "sum": jax.tree.map(jnp.zeros_like, weights)}
@@ -192,7 +200,7 @@ class Optimizer:
                     "Make a new Optimizer after changing a network's layers."
                 )
         averages = {name: cell.value for name, cell in self.averages.items()}
-        named = [dict(zip(self._names, each, strict=True)) for each in (grads, reached)]
+        named = [dict(zip(self._names, each, strict=True)) for each in (map(_widened, grads), reached)]
         step = self._gather if self._accumulate > 1 else self._apply
         weights, averages, self.state.value = step(weights, averages, self.state.value, *named)
         for name, cell in cells.items():
@@ -224,7 +232,7 @@ class Optimizer:
         if self._clip_norm:
             scale = jnp.minimum(1, self._clip_norm / (optax.tree.norm(grads) + 1e-6))
             grads = {name: grad * scale.astype(grad.dtype) for name, grad in grads.items()}
-        changes, rule = self._build(self.lr).update(grads, state["rule"], weights)
+        changes, rule = self._build(self.lr).update(grads, state["rule"], jax.tree.map(_widened, weights))
         moved: Any = optax.apply_updates(weights, changes)
         weights = {name: jnp.where(reached[name], moved[name], weights[name]) for name in weights}
         count = state["updates"] + 1
@@ -233,6 +241,11 @@ class Optimizer:
             share = (1 - self._ema) / one_minus_power(self._ema, count)
             averages = {k: (a + share * (weights[k] - a)).astype(a.dtype) for k, a in averages.items()}
         return weights, averages, state | {"updates": count, "rule": rule}
+
+
+def _widened(array: jax.Array) -> jax.Array:
+    """Moments and averages change by too little at a time for 16 bits to register."""
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
 
 
 def _checked_number(name: str, value: Any, zero: bool = True, below: float = math.inf) -> float:

@@ -20,7 +20,7 @@ from jflaxit.trainer.parts import find, models_of
 from jflaxit.trainer.run import Run
 from jflaxit.trainer.run.best import Best, direction_of
 from jflaxit.trainer.run.evaluation import Observer, evaluate
-from jflaxit.trainer.stages import Stages
+from jflaxit.trainer.stages import Stages, overridable
 
 #: By tag and key, one value for each epoch.
 History = dict[str, dict[str, list[float]]]
@@ -37,7 +37,7 @@ class SupTrainer(Stages):
 
     _outside_only = ("watcher", "loger")
     _not_saved = frozenset(
-        {"step", "current_epoch", "nepochs", "logdir", "history", *Stages._setting_names}
+        {"step", "current_epoch", "nepochs", "logdir", *Stages._setting_names}
         | {"input", "ground_truth", "output", "fake", "labels"}
     )
 
@@ -50,7 +50,6 @@ class SupTrainer(Stages):
         self.nepochs, self.logdir, self.gpu_ids_abs = nepochs, logdir, gpu_ids_abs
         self.apply_settings(options)
         self.step = self.current_epoch = 0
-        self.history: History = {}
         self.input: Any = None
         self.ground_truth: Any = None
         self._build_machinery()
@@ -77,13 +76,14 @@ class SupTrainer(Stages):
                 self._record_configs()
                 self.train_epoch()
                 self.valid_epoch()
+                self._run.note_results()
                 self._change_lr()
                 self._check_point()
                 self._run.end_epoch()
             self._run.save()
             self.test()
             self._finish_logs()
-        return self.history
+        return self._run.state.history
 
     def dist_train(self, resume: bool = False, overwrite: bool = False) -> History:
         """`train` on every device of every process that `jflaxit.distributed.initialize` has joined."""
@@ -180,7 +180,12 @@ class SupTrainer(Stages):
         """Give the models the weights of the best epoch of the run in the logdir."""
         self._run.load_best()
 
-    @property
+    @overridable
+    def history(self) -> History:
+        """By tag and key, one value for each epoch so far."""
+        return self._run.state.history
+
+    @overridable
     def best(self) -> Best:
         """The best epoch so far: its `metric`, `score` and `epoch`."""
         return self._run.state.best
@@ -193,7 +198,7 @@ class SupTrainer(Stages):
     def devices(self) -> list[Any]:
         return self._engine.devices
 
-    @property
+    @overridable
     def device(self) -> Any:
         return self.devices[0]
 
@@ -245,13 +250,20 @@ class SupTrainer(Stages):
         with self._evaluating():
             self._watch_end()
         last = {
-            f"{tag}/{key}": curve[-1] for tag, keys in self.history.items() for key, curve in keys.items()
+            f"{tag}/{key}": curve[-1]
+            for tag, keys in self._run.state.history.items()
+            for key, curve in keys.items()
         }
         if not swept_hparams(self):
             self.watcher.hparams(self._configs(), last)
 
     def _watch_end(self) -> None:
         """Log what is shown once for the whole run."""
+
+    @property
+    def _can_validate(self) -> bool:
+        is_overridden = not type(self).valid_epoch.__module__.startswith("jflaxit.")
+        return is_overridden or (self._data is not None and self._data.loader_valid is not None)
 
     def _default_monitor(self, metrics: Metrics) -> str | None:
         return next(filter(direction_of, metrics), None)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from jflaxit.dataset import DataLoadersFactory
+from jflaxit.engine.values import is_users_object
 from jflaxit.errors import ConfigError
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
@@ -17,18 +18,20 @@ _HOW: dict[type, str] = {
 }
 
 
-def _members(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+def _members(trainer: Any, name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     yield name, value
-    if depth and isinstance(value, dict | list | tuple) and len(value) <= 1000:
+    if not isinstance(value, dict | list | tuple):
+        value = getattr(value, "__dict__", {}) if is_users_object(value, trainer) else {}
+    if depth and len(value) <= 1000:
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _members(f"{name}.{key}", member, depth - 1)
+            yield from _members(trainer, f"{name}.{key}", member, depth - 1)
 
 
 def find(trainer: Any, kind: type[Kind]) -> dict[str, Kind]:
-    """Each instance of `kind` once, by its first name: "net", or "teachers.0" in a list or dict."""
+    """Each instance of `kind` once, by its first name: "net", or "teachers.0" in a list, dict or object."""
     found: dict[int, tuple[str, Kind]] = {}
     for attribute, value in vars(trainer).items():
-        for name, member in _members(attribute, value, _DEPTH):
+        for name, member in _members(trainer, attribute, value, _DEPTH):
             if isinstance(member, kind):
                 found.setdefault(id(member), (name, member))
     return dict(found.values())
@@ -42,6 +45,12 @@ def models_of(trainer: Any) -> dict[str, Model]:
             if model not in models.values():
                 models[f"{name}.model{index}"] = model
     return models
+
+
+def align_averages(trainer: Any) -> None:
+    """Have the models use the moving averages of the trainer's optimizers, not those of a replaced one."""
+    for opt in sorted(find(trainer, Optimizer).values(), key=lambda opt: bool(opt.averages)):
+        opt.claim_averages(replacing=True)
 
 
 def stateful_parts(trainer: Any) -> dict[str, Model | Optimizer]:

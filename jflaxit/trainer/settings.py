@@ -15,6 +15,8 @@ class Settings:
     seed: int = 0
     #: False runs the hooks as plain Python at every step, for breakpoints.
     jit: bool = True
+    #: On a CPU, run convolutions and pooling in faster forms than XLA's own.
+    fast_cpu: bool = True
     #: Split the weights and the optimizers' state among the devices, instead of copying them to each.
     shard_weights: bool = False
     #: The validation metric that picks the best epoch. By default, the first whose name shows its direction.
@@ -31,7 +33,7 @@ class Settings:
     checkpoint_attributes: tuple[str, ...] = ()
 
     _setting_names: tuple[str, ...] = (
-        *("seed", "jit", "shard_weights", "monitor", "monitor_mode", "patience", "min_delta"),
+        *("seed", "jit", "fast_cpu", "shard_weights", "monitor", "monitor_mode", "patience", "min_delta"),
         *("save_every", "keep_last", "checkpoint_attributes"),
     )
     nepochs: int

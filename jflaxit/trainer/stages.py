@@ -5,13 +5,25 @@ from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from jflaxit.engine import Engine, Watched
-from jflaxit.trainer.parts import models_of
+from jflaxit.trainer.parts import align_averages, models_of
 from jflaxit.trainer.run import Run
 from jflaxit.trainer.run.evaluation import check_now
 from jflaxit.trainer.settings import Settings
+
+Value = TypeVar("Value")
+
+
+class overridable(Generic[Value]):
+    """A property whose name a subclass may take for an attribute of its own."""
+
+    def __init__(self, read: Callable[[Any], Value]) -> None:
+        self._read, self.__doc__ = read, read.__doc__
+
+    def __get__(self, trainer: Any, owner: type) -> Value:
+        return self._read(trainer) if trainer is not None else cast(Value, self)
 
 
 def _surrounded(function: FunctionType, around: str) -> Callable:
@@ -51,6 +63,7 @@ class Stages(Settings, Watched, metaclass=TrainerType):
     def _as_training(self, stage: Callable, *args: Any, **kwargs: Any) -> Any:
         if self._engine.is_training:
             return stage(*args, **kwargs)
+        align_averages(self)
         self._run.open_for_stage()
         with self._engine.phase(training=True, sink=self._run.journal.add):
             result = stage(*args, **kwargs)
@@ -85,23 +98,22 @@ class Stages(Settings, Watched, metaclass=TrainerType):
         return self._as_evaluation("Test", functools.partial(stage, *args, **kwargs))
 
     def _as_evaluation(self, tag: str, stage: Callable[[], Any]) -> Any:
-        """Run in eval mode. Log what the outermost override returns or, failing that, what it was given."""
+        """Run in eval mode. The results are what the outermost override returns, was given, or has logged."""
         run = self._run
-        if run.evaluations is not None:
+        if tag in run.evaluations:
             run.evaluations[tag] = result = stage()
             return result
         if logs := run.may_log:
             run.open_for_stage()
-        run.evaluations = inner = dict[str, Any]()
-        rows = run.rows_of(tag)
+        written = run.folder.loger.latest
+        run.evaluations[tag] = written[tag] = None
         try:
             with self._evaluating():
                 result = stage()
-                metrics = result if isinstance(result, Mapping) else inner.get(tag)
-                if metrics and logs:
-                    run.log_results(tag, metrics, is_written=tag not in inner and run.rows_of(tag) > rows)
         finally:
-            run.evaluations = None
+            inner = run.evaluations.pop(tag)
+        if logs and (metrics := (result if isinstance(result, Mapping) else inner) or written[tag]):
+            run.log_results(tag, metrics, is_written=inner is None and written[tag] is not None)
         if tag == "Valid" and run.is_live:
             with self._evaluating():
                 self._watch_epoch()

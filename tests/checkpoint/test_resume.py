@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from jflaxit.checkpoint import Snapshot, Store
 from jflaxit.checkpoint.values import decode, encode
-from jflaxit.dataset import DataLoadersFactory
+from jflaxit.dataset import DataLoader, DataLoadersFactory
 from jflaxit.errors import CheckpointError, ConfigError, DivergedError, LogdirError
 from tests.helpers import (
     Classifier,
@@ -55,8 +55,6 @@ def ctrl_c_at(number):
 
 def stateful(base):
     class Stateful(base):
-        checkpoint_attributes = ("meter",)
-
         def train_epoch(self):
             self.weight *= 0.9
             self.flip = not self.flip
@@ -125,9 +123,53 @@ def test_a_plain_loop_resumes_from_its_last_whole_epoch(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         full(tmp_path / "cut", 3, PlainLoop, augment=ctrl_c_at(8)).train()
     assert names(tmp_path / "cut") == ["step-00000005-epochs-0001"]
+    assert (tmp_path / "cut" / "checkpoint" / "Weights_net_interrupted.safetensors").exists()
     trainer = full(tmp_path / "cut", 3, PlainLoop)
     trainer.train(resume=True)
     assert outcome(trainer) == outcome(whole)
+
+
+def test_edits_after_ctrl_c_or_divergence_are_kept_and_no_stage_is_applied_twice(tmp_path):
+    data = DataLoadersFactory.from_datasets(blobs(), batch_size=8, augment=ctrl_c_at(1))
+    trainer = classifier(tmp_path / "a", data=data)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    trainer.opt.lr = 0
+    trainer.net.module.head.bias[...] = jnp.ones(3)
+    trainer.train()
+    assert trainer.step == 6 and (trainer.net.module.head.bias[...] == 1).all()
+
+    class Fragile(Classifier):
+        def compute_loss(self):
+            return cross_entropy(self.output, self.labels) / (self.opt.lr < 1), {}
+
+        def _check_point(self):
+            assert self.failures.pop() == 0
+
+    trainer = classifier(tmp_path / "b", Fragile, opt={"lr": 2, "lr_decay": 0.5})
+    Fragile.failures = [0, 0, 1]
+    with pytest.raises(DivergedError):
+        trainer.train()
+    trainer.opt.lr = 0.4
+    with pytest.raises(AssertionError):
+        trainer.train()
+    trainer.train()
+    assert trainer.opt.lr == 0.1 and list(read_csv(tmp_path / "b" / "Train.csv")["step"]) == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+    ]
+
+
+def test_a_declared_object_is_saved_through_its_state_dict(tmp_path):
+    trainers = [classifier(tmp_path, checkpoint_attributes=("extra",)) for _ in range(2)]
+    for seed, trainer in enumerate(trainers):
+        trainer.extra = {"loader": DataLoader(blobs(), seed=7 * seed)}
+        trainer.train(resume=True)
+    assert trainers[1].extra["loader"].seed == 0
 
 
 def test_another_batch_size_is_refused_only_in_mid_epoch(tmp_path):

@@ -1,6 +1,7 @@
 """A compiled step never runs on stale Python values, and never has a side effect only once."""
 
 import dataclasses
+import functools
 import random
 import time
 import types
@@ -12,7 +13,17 @@ import pytest
 from flax import nnx
 
 from jflaxit.errors import HookError
-from tests.helpers import Classifier, Net, PlainLoop, classifier, compilations, cross_entropy, read_csv
+from tests.helpers import (
+    Classifier,
+    Net,
+    PlainLoop,
+    assert_same,
+    classifier,
+    compilations,
+    cross_entropy,
+    read_csv,
+    weights,
+)
 
 SCALE = 1.0
 
@@ -196,3 +207,28 @@ def test_a_network_that_counts_in_a_plain_attribute_is_refused(tmp_path):
     module.calls = 0
     with pytest.raises(HookError, match=r"'calls'.*nnx\.Variable"):
         classifier(tmp_path, module=module).train()
+
+
+def test_integer_arithmetic_on_the_counters_is_pythons_or_refused(tmp_path):
+    powers = classifier(tmp_path / "a", reporting(lambda t: 2**-t.current_epoch))
+    assert powers.train()["Train"]["seen"] == [0.5, 0.25]
+    with pytest.raises(HookError, match=r"1\.0 \* self\.step"):
+        classifier(tmp_path / "b", reporting(lambda t: t.step * 2**29)).train()
+
+
+def test_a_partial_over_each_batch_compiles_once(tmp_path):
+    class WithPartial(Classifier):
+        def loss_of(self, x, y):
+            return cross_entropy(self.net(x), y), {}
+
+        def train_epoch(self):
+            for x, y in self.datasets.loader_train:
+                self.step += 1
+                self._train_iteration(self.opt, functools.partial(self.loss_of, x, y))
+
+    trainer, plain = classifier(tmp_path / "a", WithPartial, epochs=3), classifier(tmp_path / "b", epochs=3)
+    with compilations() as compiled:
+        trainer.train()
+    plain.train()
+    assert len([name for name in compiled if "step" in name]) <= 2
+    assert_same(weights(plain.net), weights(trainer.net), 1e-6)

@@ -1,4 +1,5 @@
 import csv
+import types
 
 import jax
 import jax.numpy as jnp
@@ -199,3 +200,38 @@ def test_an_id_too_large_for_the_device_is_refused(tmp_path):
     x, y = blobs()
     with pytest.raises(ValueError, match=str(2**32)):
         classifier(tmp_path, data=DataLoadersFactory.from_datasets((x, y + 2**32), shuffle=False)).train()
+
+
+def test_a_valid_epoch_that_logs_by_itself_still_picks_the_best(tmp_path):
+    class AsInJdit(Classifier):
+        def valid_epoch(self):
+            if self.current_epoch != 2:
+                self.loger.write(self.step, self.current_epoch, {"LOSS": self.current_epoch}, "Valid")
+
+        def _change_lr(self):
+            self.known = len(self.history["Valid"]["LOSS"])
+
+        def test(self):
+            self.load_best()
+
+    trainer, first = (
+        classifier(tmp_path / "a", AsInJdit, epochs=9, patience=2),
+        classifier(tmp_path / "b", epochs=1),
+    )
+    np.testing.assert_array_equal(trainer.train()["Valid"]["LOSS"], [1, np.nan, 3, 4])
+    assert list(read_csv(tmp_path / "a" / "Valid.csv")["LOSS"]) == [1, 3, 4] and trainer.known == 4
+    first.train()
+    assert_same(weights(first.net), weights(trainer.net))
+    trainer.nepochs = 10
+    assert len(trainer.train()["Valid"]["LOSS"]) == 6
+
+
+def test_a_subclass_may_use_ordinary_names_and_keep_models_in_helpers(tmp_path):
+    class WithHelper(Classifier):
+        def compute_valid(self):
+            return {"gap": abs(self.helper.net(self.input) - self.helper.net(self.input)).max()}
+
+    trainer = classifier(tmp_path, WithHelper, valid=True)
+    trainer.best, trainer.history = 0.0, []
+    trainer.helper = types.SimpleNamespace(net=Model(Net(layered=True), verbose=False))
+    assert trainer.train()["Valid"]["gap"] == [0, 0] and trainer.history == []

@@ -12,8 +12,10 @@ from jflaxit.dataset.collate import take_rows
 from jflaxit.dataset.sources import OneShot
 from jflaxit.engine import Emitted, Tag
 from jflaxit.engine.batches import Batch
-from jflaxit.engine.survey import History, Survey
+from jflaxit.engine.survey import Survey
+from jflaxit.engine.values import History
 from jflaxit.errors import HookError
+from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import find
 from jflaxit.trainer.run.journal import Columns
 
@@ -39,7 +41,8 @@ def first_batches(loader: DataLoader, count: int) -> Iterator[Any]:
 
 
 def _surveys(trainer: Any) -> Iterator[Survey]:
-    for name in list(vars(trainer)):
+    data = (k for cls in type(trainer).__mro__ for k, v in vars(cls).items() if isinstance(v, dict | list))
+    for name in {*vars(trainer), *(name for name in data if name[:2] != "__")}:
         survey = Survey(trainer, History(), None)
         with suppress(HookError):
             survey.add_attribute(name)
@@ -61,7 +64,10 @@ def sandbox(trainer: Any, batches_for: Callable[[str, DataLoader], list]) -> Ite
             }
             undo.enter_context(patch.dict(vars(data), few, _previews={}))
         for loader in find(trainer, DataLoader).values():
-            undo.callback(loader.load_state_dict, loader.state_dict())
+            short = DataLoader(batches_for("loader_train", loader), batch_size=None)
+            undo.enter_context(patch.dict(vars(loader), vars(short)))
+        for opt in find(trainer, Optimizer).values():
+            undo.enter_context(patch.dict(vars(opt)))
         trainer.logdir = undo.enter_context(tempfile.TemporaryDirectory(prefix="jflaxit-trial-"))
         trainer._build_machinery()
         run, records = trainer._run, list[Emitted]()

@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -10,8 +11,8 @@ import numpy as np
 
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import settings_of
-from jflaxit.checkpoint.values import UnsavableError, decode, encode
-from jflaxit.engine.survey import Same, content_of
+from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, encode
+from jflaxit.engine.values import Same, content_of, is_users_object
 from jflaxit.errors import CheckpointError, ConfigError
 from jflaxit.trainer.parts import stateful_parts
 
@@ -20,18 +21,10 @@ PREFIX = "attributes:"
 _COMPARED_BYTES, _COMPARED_ITEMS = 1 << 20, 10_000
 
 
-def _appearance(value: Any) -> Any:
-    """Something that compares equal for as long as the value has not changed."""
-    if isinstance(value, jax.Array) or (isinstance(value, np.ndarray) and value.nbytes > _COMPARED_BYTES):
-        return Same(value)
-    if isinstance(value, list | tuple | dict) and len(value) > _COMPARED_ITEMS:
-        return Same(value), len(value)
-    if isinstance(value, list | tuple):
-        return list(map(_appearance, value))
-    if isinstance(value, dict):
-        return [(key, _appearance(member)) for key, member in value.items()]
-    arrays: list[Any] = []
-    return json.dumps(encode(value, arrays)), list(map(content_of, arrays))
+def _holds_large_data(appearance: Any) -> bool:
+    if isinstance(appearance, Same):
+        return not isinstance(appearance.value, jax.Array)
+    return isinstance(appearance, list | tuple) and any(map(_holds_large_data, appearance))
 
 
 class Attributes:
@@ -43,47 +36,73 @@ class Attributes:
         self._initial_settings = self._settings()
         self._changed: set[str] = set()
         self._changed_settings: set[str] = set()
-        self.save(Snapshot())
+
+    def _is_users(self, value: Any) -> bool:
+        return is_users_object(value, self._trainer)
+
+    def _appearance(self, value: Any, within: tuple[int, ...] = ()) -> Any:
+        """Something that compares equal for as long as the value has not changed."""
+        if isinstance(value, jax.Array) or (isinstance(value, np.ndarray) and value.nbytes > _COMPARED_BYTES):
+            return Same(value)
+        if id(value) in within:
+            return None
+        if not isinstance(value, list | tuple | dict) and self._is_users(value):
+            within, value = (*within, id(value)), attributes_of(value)
+        if isinstance(value, list | tuple | dict):
+            if len(value) > _COMPARED_ITEMS:
+                return [Same(value), len(value)]
+            members = value.items() if isinstance(value, dict) else enumerate(value)
+            return [(key, self._appearance(member, (*within, id(value)))) for key, member in members]
+        with suppress(UnsavableError):
+            return json.dumps(encode(value, arrays := [])), list(map(content_of, arrays))
+        return None
 
     def _appearances(self) -> Iterator[tuple[str, Any]]:
         for name, value in vars(self._trainer).items():
-            try:
-                if name not in self._trainer._not_saved:
-                    yield name, _appearance(value)
-            except (UnsavableError, RecursionError):
-                continue
+            if name not in self._trainer._not_saved:
+                yield name, self._appearance(value)
 
     def _settings(self) -> dict[str, Any]:
         return {key: getattr(*place) for key, place in settings_of(stateful_parts(self._trainer)).items()}
 
-    def save(self, snapshot: Snapshot, everything: bool = False) -> None:
-        trainer, arrays = self._trainer, list[Any]()
-        now = dict(self._appearances())
+    def _encoded(self, everything: bool, arrays: list[Any]) -> dict[str, Any]:
+        trainer, now = self._trainer, dict(self._appearances())
         self._changed |= {
             name for name in now if name not in self._initial or now[name] != self._initial[name]
         }
-        names = now.keys() if everything else self._changed & now.keys()
-        values = {name: encode(getattr(trainer, name), arrays) for name in sorted(names)}
+        values = {}
+        for name in sorted(now.keys() if everything else self._changed & now.keys()):
+            is_large = _holds_large_data(now[name])
+            with suppress(UnsavableError, RecursionError):
+                if name in self._changed or not is_large:
+                    values[name] = encode(getattr(trainer, name), arrays, self._is_users)
         for name in trainer.checkpoint_attributes:
             try:
-                values[name] = encode(getattr(trainer, name), arrays, objects=True)
+                value = getattr(trainer, name)
+                values[name] = encode(
+                    value, arrays, lambda each: self._is_users(each) or hasattr(each, "state_dict")
+                )
             except (UnsavableError, AttributeError, RecursionError) as error:
                 raise ConfigError(
                     f"checkpoint_attributes names {name!r}, which cannot be saved ({error}). It must exist, "
                     "and hold numbers, text, arrays, containers or objects of those, or have state_dict() "
                     "and load_state_dict()."
                 ) from error
-        settings = self._settings()
+        return values
+
+    def save(self, snapshot: Snapshot, everything: bool = False) -> None:
+        arrays, settings = list[Any](), self._settings()
         self._changed_settings |= {k for k, v in settings.items() if v != self._initial_settings.get(k)}
         kept = settings.keys() if everything else self._changed_settings & settings.keys()
         snapshot.state |= {
-            "attributes": values,
+            "attributes": self._encoded(everything, arrays),
             "settings": {key: [settings[key], self._initial_settings.get(key)] for key in sorted(kept)},
             "generators": encode([random, np.random], arrays),
         }
         snapshot.arrays |= {f"{PREFIX}{number}": array for number, array in enumerate(arrays)}
 
-    def load(self, snapshot: Snapshot) -> None:
+    def load(self, snapshot: Snapshot, lasting: bool = True) -> None:
+        """With `lasting`, what is loaded counts as changed, and so is in every later checkpoint."""
         trainer, state = self._trainer, snapshot.state
         arrays = [array for name, array in snapshot.arrays.items() if name.startswith(PREFIX)]
         for name, encoded in state["attributes"].items():
@@ -102,5 +121,14 @@ class Attributes:
                 value *= mine / initial  # The program now asks for another rate: keep the decay so far.
             if key in places:
                 setattr(*places[key], value)
-        self._changed |= state["attributes"].keys()
-        self._changed_settings |= state["settings"].keys()
+        if lasting:
+            self._changed |= state["attributes"].keys()
+            self._changed_settings |= state["settings"].keys()
+
+    def revert_to(self, start: Snapshot, later: Snapshot) -> None:
+        """Undo the changes that first happened after `later`, which therefore says nothing about them."""
+        unchanged = {
+            part: {key: value for key, value in start.state[part].items() if key not in later.state[part]}
+            for part in ("attributes", "settings")
+        }
+        self.load(Snapshot(start.arrays, start.state | unchanged), lasting=False)

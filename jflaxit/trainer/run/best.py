@@ -8,43 +8,15 @@ from typing import Any
 from jflaxit.errors import ConfigError
 
 _DIRECTIONS = {
-    "max": {
-        "acc",
-        "accuracy",
-        "f1",
-        "auc",
-        "auroc",
-        "precision",
-        "recall",
-        "iou",
-        "dice",
-        "psnr",
-        "ssim",
-        "r2",
-    },
-    "min": {
-        "loss",
-        "cep",
-        "ce",
-        "nll",
-        "err",
-        "error",
-        "mse",
-        "rmse",
-        "mae",
-        "l1",
-        "l2",
-        "fid",
-        "kid",
-        "perplexity",
-    },
+    "max": re.compile("acc|accuracy|f1|auc|auroc|precision|recall|iou|dice|psnr|ssim|r2"),
+    "min": re.compile("loss|cep|ce|nll|err|error|mse|rmse|mae|l1|l2|fid|kid|perplexity"),
 }
 
 
 def direction_of(name: str) -> str | None:
-    """ "max" or "min" where the words of a metric's name leave no doubt."""
+    """Which of "max" and "min" is better, where the words of a metric's name leave no doubt."""
     words = set(re.split(r"[^a-z0-9]+", name.lower()))
-    directions = [direction for direction, known in _DIRECTIONS.items() if words & known]
+    directions = [direction for direction, known in _DIRECTIONS.items() if any(map(known.fullmatch, words))]
     return directions[0] if len(directions) == 1 and not words & {"neg", "negative", "minus"} else None
 
 
@@ -68,9 +40,18 @@ class Best:
     #: Scores since the last that was better by more than `min_delta`, and that one.
     stale: int = 0
     mark: float | None = None
+    #: The `nepochs` of the run that gave up waiting. Asking for more epochs renews the patience.
+    gave_up_at: int | None = None
+
+    def must_stop(self, trainer: Any) -> bool:
+        if self.gave_up_at is not None and trainer.nepochs > self.gave_up_at:
+            self.stale, self.gave_up_at = 0, None
+        return trainer.patience is not None and self.stale >= trainer.patience
 
     def consider(self, trainer: Any, metrics: dict[str, float], checkpoint: str) -> bool:
         """Take in an epoch's validation metrics, and say whether it is the new best."""
+        if not metrics and trainer._can_validate:
+            return False  # This epoch's validation was skipped.
         metric = trainer.monitor or self.metric or trainer._default_monitor(metrics)
         if metric is None or (metric not in metrics and not trainer._is_logged_every_epoch(metric)):
             if metric is None and trainer.patience is not None:
@@ -94,6 +75,9 @@ class Best:
             self.stale, self.mark = 0, score
         else:
             self.stale += 1
+        self.gave_up_at = None
+        if self.must_stop(trainer):
+            self.gave_up_at = trainer.nepochs
         if not beats(self.score):
             return False
         self.score, self.epoch, self.checkpoint = score, trainer.current_epoch, checkpoint

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from jflaxit.checkpoint import Store
@@ -58,6 +59,12 @@ class Folder:
         self.is_muted, self._delayed = True, []
         for monitor, name in self._shadowed:
             setattr(monitor, name, lambda *args, **kwargs: None)
+        vars(self.loger)["write"] = lambda step, current_epoch, var_dic, tag: self.loger.latest.update(
+            {tag: var_dic}
+        )
+
+    def path_for(self, *parts: str) -> Path:
+        return (self.files.path if self.is_muted else self.files.claim)(*parts)
 
     def position(self) -> dict[str, Any] | None:
         return None if self.is_muted else {"loger": self.loger.position(), "watcher": self.watcher.position()}

@@ -23,17 +23,21 @@ _STEPS_BETWEEN_AGREEMENTS = 16
 class Run(Session):
     def __init__(self, trainer: Any) -> None:
         super().__init__(trainer)
-        #: While an evaluation is under way, what its inner calls have returned, by tag.
-        self.evaluations: dict[str, Any] | None = None
+        #: For each evaluation under way, by tag, what its inner calls have returned.
+        self.evaluations: dict[str, Any] = {}
         #: This epoch's results by tag, and the step at which its training began.
         self._results: dict[str, dict[str, float]] = {}
         self._first_step = 0
-        self._must_save = self._has_looped = False
+        self._must_save = self._has_looped = self._is_best = False
 
     def begin_epoch(self) -> bool:
         """Whether there is another epoch. If so, the trainer and its loaders are now at that epoch."""
         trainer, position = self._trainer, self.state.position
-        if position.epochs_done >= trainer.nepochs or self.state.best.stale >= (trainer.patience or math.inf):
+        if position.epochs_done >= trainer.nepochs:
+            return False
+        if (best := self.state.best).must_stop(trainer):
+            if self.journal.progress:
+                print(f"Stopping early: {best.metric} was best at epoch {best.epoch}, with {best.score}.")
             return False
         trainer.current_epoch = position.epochs_done + 1
         if self._midway is None:
@@ -60,7 +64,7 @@ class Run(Session):
         if self._midway is not None:
             # An override of train_epoch has just repeated whatever it does before calling the built-in one.
             midway, self._midway = self._midway, None
-            self.state.restore(midway, "The checkpoint")
+            self.state.restore(midway, "The checkpoint", lasting=False)
             self.folder.rewind(midway.state["logs"])
             loader.seek(self.state.position.epochs_done, self.state.position.batches_done)
         position = self.state.position
@@ -135,24 +139,36 @@ class Run(Session):
         if self._interrupts.received and is_safe and self.team.size == 1:
             raise Interrupted
 
-    def rows_of(self, tag: str) -> int:
-        return (
-            0 if self.folder.is_muted else self.folder.loger.position()["tables"].get(f"{tag}.csv", (0, 0))[1]
-        )
-
     def log_results(self, tag: str, metrics: Mapping[str, Any], is_written: bool) -> None:
         trainer = self._trainer
-        self._results[tag] = {key: float(value) for key, value in metrics.items()}
+        numbers = {
+            key: value for key, value in metrics.items() if not (is_written and isinstance(value, str))
+        }
+        self._results[tag] = {key: float(value) for key, value in numbers.items()}
         if not is_written:
             trainer.loger.write(trainer.step, trainer.current_epoch, self._results[tag], tag)
             trainer.watcher.scalars(self._results[tag], trainer.step, tag)
 
     def pin(self, name: str, model: Model) -> None:
         """Write a model's weights, and have this epoch's checkpoint written and kept for good."""
-        files, epoch = self.folder.files, self._trainer.current_epoch
-        model.save_weights((files.path if self.folder.is_muted else files.claim)(*point_parts(name, epoch)))
+        model.save_weights(self.folder.path_for(*point_parts(name, self._trainer.current_epoch)))
         self.state.position.pinned.append(name_for(self._trainer.step, self._trainer.current_epoch))
         self._must_save = True
+
+    def note_results(self) -> None:
+        """Add the epoch's metrics to the history, and compare them with the best."""
+        trainer, state = self._trainer, self.state
+        self._results = {
+            tag: Means(totals).result() for tag, totals in self.journal.totals.items()
+        } | self._results
+        for tag in state.history | self._results:
+            curves, metrics = state.history.setdefault(tag, {}), self._results.get(tag, {})
+            for key in curves | metrics:
+                curves.setdefault(key, [math.nan] * state.position.epochs_done).append(
+                    metrics.get(key, math.nan)
+                )
+        name = name_for(trainer.step, trainer.current_epoch)
+        self._is_best = state.best.consider(trainer, self._results.get("Valid", {}), name)
 
     def end_epoch(self) -> None:
         trainer, position = self._trainer, self.state.position
@@ -161,22 +177,15 @@ class Run(Session):
                 "The checkpoint is from the middle of the built-in train_epoch, which this trainer no longer "
                 "calls. Finish that epoch with the program that began it."
             )
-        results = {tag: Means(totals).result() for tag, totals in self.journal.totals.items()} | self._results
-        for tag in trainer.history | results:
-            curves, metrics = trainer.history.setdefault(tag, {}), results.get(tag, {})
-            for key in [*curves, *(key for key in metrics if key not in curves)]:
-                curves.setdefault(key, [math.nan] * position.epochs_done).append(metrics.get(key, math.nan))
         position.epochs_done, position.batches_done, self.journal.totals = trainer.current_epoch, 0, {}
-        name = name_for(trainer.step, position.epochs_done)
-        is_best = self.state.best.consider(trainer, results.get("Valid", {}), name)
-        self.saving.note(self.state.capture(), is_best)
+        self.saving.note(self.state.capture(), self._is_best)
         is_due, must_stop = self._look_up(is_certain=True)
         if is_due or self._must_save:
             self._must_save = False
             self.save()
         if self.journal.progress:
             self.journal.progress.end_epoch(
-                {f"{tag}/{k}": v for tag, row in results.items() for k, v in row.items()}
+                {f"{tag}/{k}": v for tag, row in self._results.items() for k, v in row.items()}
             )
         if must_stop:
             raise Interrupted

@@ -8,9 +8,9 @@ from typing import Any
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import load_arrays
 from jflaxit.distributed import Team
-from jflaxit.errors import CheckpointError, ConfigError, JflaxitError
+from jflaxit.errors import CheckpointError, ConfigError, DataError, DivergedError, JflaxitError
 from jflaxit.monitor import Progress
-from jflaxit.trainer.parts import models_of
+from jflaxit.trainer.parts import align_averages, models_of
 from jflaxit.trainer.run.folder import Folder
 from jflaxit.trainer.run.interrupts import Interrupted, Interrupts
 from jflaxit.trainer.run.journal import Journal
@@ -30,7 +30,12 @@ class Session:
         self.saving = Saving(self.folder.store)
         self.is_live = self.is_quiet = False
         self._interrupts = Interrupts()
-        self._ended_well = True
+        #: The trainer as this session found it.
+        self._start = Snapshot()
+        self._latest_at_start: Snapshot | None = None
+        #: After a failure, where the logs must be cut before the run goes on; and whether steps are unsaved.
+        self._logs_to_cut: dict[str, Any] | None = None
+        self._is_ahead = False
         #: The snapshot that the run was resumed from, until its unfinished epoch has been taken up.
         self._midway: Snapshot | None = None
 
@@ -51,13 +56,12 @@ class Session:
             if not self.is_quiet and not self.team.rank:
                 self.journal.progress = Progress(self._trainer.nepochs, self.state.position.epochs_done + 1)
                 held.callback(self.journal.progress.close)
-            self.is_live, self._ended_well = True, False
+            self.is_live = True
             self.saving.restart_clock()
             try:
                 yield
                 self.saving.store.wait()
                 self.team.wait_for_all()
-                self._ended_well = True
             except BaseException as error:
                 self._rescue(error, is_new)
                 raise
@@ -66,25 +70,27 @@ class Session:
 
     def _open(self, resume: bool, overwrite: bool, held: ExitStack) -> bool:
         """Take the logdir, and return whether the run starts from nothing."""
-        _ = self.state.attributes
+        align_averages(self._trainer)
+        self.state.attributes.save(Snapshot())  # Refuses what cannot be saved, before any file changes.
         start = self.team.leader_decides(lambda: self._take_folder(resume, overwrite, held))
         if self.team.rank:
             self.folder.mute()
             if start not in (_ANEW, _FROM_MEMORY):
                 self.saving.latest = self.folder.store.read(start)
                 self.state.restore(self.saving.latest, f"The checkpoint {start}")
-        self._midway = self.saving.latest if self.state.position.batches_done else None
+        self._logs_to_cut, self._is_ahead = None, False
+        self._start, self._latest_at_start = self.state.capture(everything=True), self.saving.latest
+        self._midway = self._start if self.state.position.batches_done else None
         return start == _ANEW
 
     def _take_folder(self, resume: bool, overwrite: bool, held: ExitStack) -> str:
         if not (resume or overwrite):
             self.folder.refuse_other_run()
         held.enter_context(self.folder.files.lock())
-        if self.folder.is_mine and (self._ended_well or not (resume or overwrite)):
-            latest = self.saving.latest
-            if self._ended_well or latest is None or latest.state["step"] == self._trainer.step:
-                return _FROM_MEMORY
-            resume = True  # The failed call got past its last resumable point, so return to that.
+        if self.folder.is_mine and not (resume and self._is_ahead and self.folder.store.names()):
+            if self._logs_to_cut:
+                self.folder.rewind(self._logs_to_cut)
+            return _FROM_MEMORY
         snapshot = self.saving.read_newest(self.state.restore) if resume else None
         if snapshot is None:
             if not (resume or overwrite):
@@ -96,6 +102,11 @@ class Session:
             self.folder.rewind(snapshot.state["logs"])
         self.folder.take(is_new=snapshot is None)
         return _ANEW if snapshot is None else name_of(snapshot)
+
+    @property
+    def _last_point(self) -> Snapshot:
+        latest = self.saving.latest
+        return self._start if latest is None or latest is self._latest_at_start else latest
 
     def save(self) -> None:
         """Start writing the last resumable point."""
@@ -114,14 +125,39 @@ class Session:
                 raise
             error.add_note(str(failure))
         if isinstance(error, Interrupted):
-            self.team.wait_for_all()
-            if self.saving.latest and not self.folder.is_muted:
-                step = self.saving.latest.state["step"]
-                print(
-                    f"Interrupted. Saved at step {step}: go on with resume=True or --resume.", file=sys.stderr
-                )
+            self._report_interruption()
         if is_new and not self._trainer.step and not self.folder.is_muted:
             self.folder.clear()  # Nothing was learnt, so the corrected program should find the logdir free.
+        self._step_back(is_spoilt=isinstance(error, DivergedError | DataError))
+
+    def _report_interruption(self) -> None:
+        step, saved = self._trainer.step, self._last_point.state["step"]
+        message = f"Interrupted. Saved at step {saved}: go on with resume=True or --resume."
+        if saved < step:
+            for name, model in models_of(self._trainer).items():
+                model.save_weights(
+                    self.folder.path_for("checkpoint", f"Weights_{name}_interrupted.safetensors")
+                )
+            message += (
+                " A loop of your own resumes from the start of its epoch, so the weights of step "
+                f"{step} are in checkpoint/Weights_*_interrupted.safetensors."
+            )
+        self.team.wait_for_all()
+        if not self.folder.is_muted:
+            print(message, file=sys.stderr)
+
+    def _step_back(self, is_spoilt: bool) -> None:
+        """Return to the last resumable point, so that another `train()` repeats no half-done stage.
+
+        Good steps since then are not thrown away: the unfinished epoch starts over with their weights.
+        """
+        point = self._last_point
+        if point.state["step"] == self._trainer.step or is_spoilt:
+            self.state.attributes.revert_to(self._start, point)
+            self.state.restore(point, "The last resumable point", lasting=False)
+            self._logs_to_cut = point.state["logs"]
+        else:
+            self.state.position.batches_done, self._is_ahead = 0, True
 
     def open_for_stage(self) -> None:
         """Take the logdir for a stage that is called outside `train()`."""
@@ -138,6 +174,9 @@ class Session:
 
     def load_best(self) -> None:
         store = self.saving.store
+        self.save()
+        store.wait()
+        self.team.wait_for_all()
         name = self.state.best.checkpoint
         if name is None and (names := store.names()):
             name = store.read(names[-1]).state["best"]["checkpoint"]

@@ -34,6 +34,7 @@ class RunState:
         self._trainer, self._journal = trainer, journal
         self.position = Position()
         self.best = Best()
+        self.history: dict[str, dict[str, list[float]]] = {}
         self._attributes: Attributes | None = None
 
     @property
@@ -59,7 +60,7 @@ class RunState:
             "current_epoch": int(trainer.current_epoch),
             "position": asdict(self.position),
             "best": asdict(self.best),
-            "history": {tag: {k: list(v) for k, v in keys.items()} for tag, keys in trainer.history.items()},
+            "history": {tag: {k: list(v) for k, v in keys.items()} for tag, keys in self.history.items()},
             "totals": copy.deepcopy(self._journal.totals),
             "data_order": self._data_order(),
             # Whether a number is compiled in or passed changes the last bits of what is computed from it.
@@ -77,7 +78,7 @@ class RunState:
         snapshot.arrays = {k: a if is_readable(a) else on_host(a) for k, a in snapshot.arrays.items()}
         return snapshot
 
-    def restore(self, snapshot: Snapshot, source: str) -> None:
+    def restore(self, snapshot: Snapshot, source: str, lasting: bool = True) -> None:
         """Make the trainer as it was. The logs are the caller's to rewind."""
         trainer, state, attributes = self._trainer, copy.deepcopy(snapshot.state), self.attributes
         if state["position"]["batches_done"] and state["data_order"] != self._data_order():
@@ -88,9 +89,9 @@ class RunState:
             )
         arrays = {name: array for name, array in snapshot.arrays.items() if not name.startswith(PREFIX)}
         load_arrays(stateful_parts(trainer), arrays, source)
-        attributes.load(snapshot)
+        attributes.load(snapshot, lasting)
         trainer.step, trainer.current_epoch = state["step"], state["current_epoch"]
-        trainer.history = state["history"]
+        self.history = state["history"]
         self.position, self.best = Position(**state["position"]), Best(**state["best"])
         self._journal.totals = state["totals"]
         self._journal.restart()

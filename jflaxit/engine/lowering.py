@@ -1,0 +1,24 @@
+"""What happens to a finished trace before XLA gets it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from jflaxit import fastcpu
+from jflaxit.devices import Placement
+
+
+@dataclass(frozen=True)
+class Lowering:
+    fast_cpu: bool = True
+
+    def rewrite(self, jaxpr: core.ClosedJaxpr, placement: Placement) -> core.ClosedJaxpr:
+        if self.fast_cpu and placement.is_one_cpu:
+            jaxpr = jax.make_jaxpr(partial(fastcpu.evaluate, jaxpr))(*jaxpr.in_avals)
+        return jaxpr
+
+    def compiler_options(self, placement: Placement) -> dict[str, Any] | None:
+        return fastcpu.COMPILER_OPTIONS if self.fast_cpu and placement.is_one_cpu else None
