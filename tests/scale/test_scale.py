@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from PIL import Image
 
 from jflaxit.checkpoint import Store
 from jflaxit.errors import ConfigError
@@ -16,11 +18,15 @@ from tests.scale.job import build, outcome
 NAMES = ["classifier", "gan", "sharded", "plain"]
 
 
-@contextmanager
-def job(folder, names, devices, processes=1, **options):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}" if processes > 1 else None
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def job(folder, names, devices, processes=1, **options):
+    address = f"127.0.0.1:{free_port()}" if processes > 1 else None
     settings = {"folder": str(folder), "names": names, "devices": devices, "processes": processes, **options}
     with ExitStack() as stack:
         started = []
@@ -93,6 +99,33 @@ def test_when_a_process_dies_the_other_stops_and_the_job_resumes_on_other_device
     resumed.train(resume=True), whole.train()
     assert_same(outcome(whole), outcome(resumed), 1e-5)
     assert list(read_csv(store.folder.parent / "Train.csv")["step"]) == list(range(1, 301))
+
+
+@pytest.mark.extended
+def test_the_example_finds_its_job_from_slurms_variables(tmp_path):
+    for index in range(80):
+        Image.new("RGB", (8, 8), (index + 160 * (index % 2),) * 3).save(tmp_path / f"{index}.png")
+    (tmp_path / "t.csv").write_text("path,label\n" + "".join(f"{i}.png,{i % 2}\n" for i in range(80)))
+    command = [sys.executable, "examples/multi_device.py", tmp_path / "t.csv", "--logdir", tmp_path / "log"]
+    slurm = {"JOB_ID": 1, "STEP_NODELIST": "127.0.0.1", "NTASKS": 2, "STEP_NUM_TASKS": 2}
+    with ExitStack() as stack:
+        started, shared = (
+            [],
+            {"JAX_PLATFORMS": "cpu", "JAX_COORDINATOR_PORT": str(free_port()), "PYTHONPATH": "."},
+        )
+        for rank in range(2):
+            own = {
+                f"SLURM_{key}": str(value)
+                for key, value in (slurm | {"PROCID": rank, "LOCALID": rank}).items()
+            }
+            process = subprocess.Popen(
+                [*command, "--size", "8", "--epochs", "25"], env=os.environ | shared | own
+            )
+            started.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        assert [process.wait(300) for process in started] == [0, 0]
+    log = read_csv(tmp_path / "log" / "Valid.csv")
+    assert log["step"][0] == 2 and log["ACC"][-1] == 1
 
 
 @pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"])
