@@ -12,8 +12,6 @@ from jflaxit.errors import ConfigError
 from jflaxit.trainer import GenerateGanTrainer
 from tests.helpers import LeastSquaresGan, Net, assert_same, blobs, gan, read_csv, weights
 
-extended = pytest.mark.extended
-
 
 class Normed(Net):
     """BatchNorm without dropout, whose masks PyTorch could not repeat."""
@@ -54,7 +52,7 @@ def in_flax_terms(twin, batch_size):
     }
 
 
-@extended
+@pytest.mark.extended
 @pytest.mark.parametrize("d_turn", [1, 3])
 def test_steps_equal_pytorchs_with_batchnorm_statistics(tmp_path, d_turn):
     import torch
@@ -139,7 +137,7 @@ class PlainGanLoop:
                 self._train_iteration(self.optG, self.compute_g_loss, tag="Train_G")
 
 
-@extended
+@pytest.mark.extended
 @pytest.mark.parametrize("cls", [LeastSquaresGan, Penalized])
 def test_compiled_uncompiled_and_a_plain_loop_are_the_same_training(tmp_path, cls):
     def run(name, cls, **options):
@@ -178,6 +176,7 @@ def test_d_turn_skips_the_generators_update_and_its_log_but_not_its_statistics(t
     assert trainer.best.metric is None
 
 
+@pytest.mark.extended
 def test_each_step_has_new_noise_and_the_seed_repeats_it(tmp_path):
     class ShowsNoise(LeastSquaresGan):
         def compute_g_loss(self):

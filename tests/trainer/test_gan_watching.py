@@ -111,6 +111,7 @@ def test_an_extractor_that_is_being_trained_sees_the_real_images_anew(tmp_path):
     assert score == pytest.approx(FID_score(fakes, IMAGES, trainer.netD), rel=1e-4)
 
 
+@pytest.mark.extended
 def test_a_limited_fid_draws_from_the_whole_split_and_fresh_noise(tmp_path):
     seen = []
 
@@ -130,3 +131,14 @@ def test_a_limited_fid_draws_from_the_whole_split_and_fresh_noise(tmp_path):
 def test_monitoring_plain_fid_is_answered_with_its_full_name(tmp_path):
     with pytest.raises(ConfigError, match="monitor='FID_inception_v3'"):
         image_gan(tmp_path, fid_every=5, monitor="FID")
+
+
+@pytest.mark.extended
+def test_a_resumed_gan_ends_with_the_same_weights_scores_and_grids(tmp_path):
+    def run(name, epochs):
+        trainer = image_gan(tmp_path / name, epochs=epochs, d_turn=3, fid_every=2, fid_extractor=brightness)
+        scores = trainer.train(resume=True)["Valid"].get("FID_brightness")
+        return {**weights(trainer.netG, trainer.netD), "FID": scores, "grids": grids(tmp_path / name, "fake")}
+
+    run("parts", 1)
+    assert_same(run("whole", 2), run("parts", 2))
