@@ -6,7 +6,7 @@ import os
 import platform
 
 # The parameters of mallopt(3).
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8
 _KEPT_BYTES = 1 << 30
 
 
@@ -27,5 +27,7 @@ def keep_freed_memory() -> None:
     mallopt = ctypes.CDLL(None).mallopt
     # Only the main arena can hold a block of more than 64 MiB.
     mallopt(_ARENA_MAX, 1)
-    mallopt(_MMAP_THRESHOLD, _KEPT_BYTES)
+    if not mallopt(_MMAP_THRESHOLD, _KEPT_BYTES):
+        # Older releases refuse a threshold above 32 MiB.
+        mallopt(_MMAP_MAX, 0)
     mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)

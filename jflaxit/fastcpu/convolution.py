@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu import depthwise, direct, patches, winograd
+from jflaxit.fastcpu import depthwise, direct, grouped, patches, winograd
 from jflaxit.fastcpu.layer import Layer, Product, exchange_channels, mirror, recognize
 
 # Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
@@ -29,34 +29,30 @@ def _winograd_wins(layer: Layer) -> bool:
         return False
     # In multiply-adds of a matrix product, fitted to timings of all three products of a layer. A value's
     # transform costs a few passes through memory and a row of each axis's matrix.
-    transform = (60 + (layer.rows.inputs + layer.columns.inputs) / 2) * (1 if layer.phases > 1 else 0.8)
+    transform = (50 + 0.75 * (layer.rows.inputs + layer.columns.inputs)) * (1 if layer.phases > 1 else 0.8)
     cost = points * (tiles * (before + layer.after) * transform + before * layer.after * (tiles + 30))
     return cost < 0.85 * layer.positions * layer.taps * layer.before * (layer.after + 12)
 
 
-def choose(product: Product, may_round_more: bool) -> ModuleType | None:
-    """The module that computes `product` fastest, or None where XLA's own form does."""
+def choose(product: Product, may_round_more: bool) -> ModuleType:
+    """The module that computes `product` fastest."""
     layer, role, _ = product
-    if patches.is_whole_image(layer):
-        return patches
-    if layer.is_dilated and layer.phases > 1 and role == "input_gradient":
-        return direct
-    if layer.groups == layer.before > 1:
-        return depthwise if layer.taps <= _MAX_TAPS else None
-    if layer.groups == 1 and may_round_more and _winograd_wins(layer):
-        return winograd
-    patches_fit = (
-        layer.taps <= _MAX_TAPS
-        and layer.positions * layer.taps * layer.before <= _MAX_SCRATCH_ELEMENTS
-        and not (layer.is_dilated and role == "input_gradient")
-    )
-    if layer.taps == 1 or (patches_fit and (layer.groups > 1 or layer.before <= _THIN)):
-        return patches
+    # Only XLA's convolution sends a gradient back through a dilated kernel.
+    has_taps = layer.taps <= _MAX_TAPS and not (layer.is_dilated and role == "input_gradient")
     if layer.groups > 1:
-        return direct if role == "forward" else None
-    is_strided_gradient = role == "input_gradient" and layer.phases > 1
+        is_depthwise = layer.groups == layer.before and layer.taps <= _MAX_TAPS
+        return depthwise if is_depthwise and (has_taps or layer.phases == 1) else grouped
+    if patches.is_whole_image(layer) or (has_taps and layer.taps == 1):
+        return patches
+    if may_round_more and _winograd_wins(layer):
+        return winograd
+    if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
+        return direct
+    if layer.before <= _THIN:
+        return patches if layer.taps * layer.before <= 100 else direct
     is_small = layer.positions <= max(1024, 64 * layer.batch)
-    return patches if patches_fit and is_strided_gradient and is_small else direct
+    is_strided_gradient = role == "input_gradient" and layer.phases > 1 and layer.has_even_phases
+    return patches if is_small and is_strided_gradient else direct
 
 
 def _oriented(product: Product, is_reversed: bool) -> Product:
@@ -115,7 +111,4 @@ def convolution(equation: core.JaxprEqn, makers: dict) -> tuple[Callable, list] 
         is_reversed, rhs = True, maker.invars[0]
     product = _oriented(product, is_reversed)
     form = choose(product, may_round_more=lax.Precision.HIGHEST not in precision)
-    return form and (
-        functools.partial(_compute, form, product, numbers, is_reversed, result.dtype),
-        [lhs, rhs],
-    )
+    return functools.partial(_compute, form, product, numbers, is_reversed, result.dtype), [lhs, rhs]

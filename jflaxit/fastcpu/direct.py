@@ -1,13 +1,15 @@
 """A layer's products as convolutions in the one layout that XLA runs at full speed, also inside a loop."""
 
+from typing import Any
+
 import jax
 from jax import lax
 
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase, mirror
-from jflaxit.fastcpu.windows import Axis, join_phases, pad
+from jflaxit.fastcpu.windows import Axis, join_phases, pad, written_out
 
 # XLA's fast routine wants more than 16 channels.
-_CHANNELS = 32
+CHANNELS = 32
 
 
 def _convolve(layer: Layer, x: jax.Array, w: jax.Array, holes: tuple[int, int] = (1, 1)) -> jax.Array:
@@ -16,23 +18,24 @@ def _convolve(layer: Layer, x: jax.Array, w: jax.Array, holes: tuple[int, int] =
         # Given a negative padding, XLA can read outside the array.
         x = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *((0, 0, hole - 1) for hole in holes), (0, 0, 0)])
         x, padding, holes = pad(x, [(0, 0), *padding, (0, 0)]), [(0, 0), (0, 0)], (1, 1)
-    return lax.conv_general_dilated(
-        x,
-        w,
+    window: Any = (
         [axis.stride for axis in layer.plane],
         padding,
         holes,
         [axis.dilation for axis in layer.plane],
-        ("NHWC", "HWIO", "NHWC"),
-        layer.groups,
     )
+    if layer.rows == Axis(1, 1):
+        # The routine for sequences is faster.
+        y = lax.conv_general_dilated(x[:, 0], w[0], *(each[1:] for each in window), ("NWC", "WIO", "NWC"))
+        return y[:, None]
+    return lax.conv_general_dilated(x, w, *window, ("NHWC", "HWIO", "NHWC"))
 
 
 def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
     """A layer with few output channels computes neighbouring columns as further channels."""
     axis = layer.columns
-    count = max(n for n in range(1, max(_CHANNELS // layer.after, 1) + 1) if axis.outputs % n == 0)
-    if count == 1 or layer.groups > 1 or axis.dilation > 1:
+    count = max(n for n in range(1, max(CHANNELS // layer.after, 1) + 1) if axis.outputs % n == 0)
+    if count == 1 or axis.dilation > 1:
         return _convolve(layer, x, w)
     extra = (count - 1) * axis.stride
     moved = [pad(w, [(0, 0), (by, extra - by), (0, 0), (0, 0)]) for by in range(0, extra + 1, axis.stride)]
@@ -52,18 +55,20 @@ def _by_phases(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
 
 def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
     if layer.phases == 1:
-        return forward(layer.mirrored(), y, mirror(w, layer.groups))
-    if layer.groups == 1 and not layer.is_dilated and all(a.taps % a.stride == 0 for a in layer.plane):
+        return forward(layer.mirrored(), y, mirror(w, 1))
+    if layer.has_even_phases:
         return _by_phases(layer, y, w)
     rows, columns = (
         axis._replace(outputs=(axis.outputs - 1) * axis.stride + 1, stride=1) for axis in layer.plane
     )
     with_holes = layer._replace(rows=rows, columns=columns).mirrored()
-    return _convolve(with_holes, y, mirror(w, layer.groups), (layer.rows.stride, layer.columns.stride))
+    return _convolve(with_holes, y, mirror(w, 1), (layer.rows.stride, layer.columns.stride))
 
 
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     """A convolution of the input with the output's gradient, in which the batch acts as the channels."""
     rows, columns = (Axis(a.inputs, a.taps, a.outputs, a.dilation, a.stride, a.low) for a in layer.plane)
     exchanged = Layer(layer.before, rows, columns, layer.batch, layer.after, 1)
+    # A transposition that also computes its input is not vectorized.
+    x, y = written_out(x), written_out(y)
     return _convolve(exchanged, x.transpose(3, 1, 2, 0), y.transpose(1, 2, 0, 3)).transpose(1, 2, 0, 3)

@@ -46,6 +46,11 @@ class Layer(NamedTuple):
         return any(axis.dilation > 1 for axis in self.plane)
 
     @property
+    def has_even_phases(self) -> bool:
+        """Whether each position within a stride has as many taps."""
+        return not self.is_dilated and all(axis.taps % axis.stride == 0 for axis in self.plane)
+
+    @property
     def kernel_shape(self) -> tuple[int, ...]:
         return self.rows.taps, self.columns.taps, self.before // self.groups, self.after
 

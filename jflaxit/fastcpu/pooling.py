@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu.windows import Axis, spread, taps, with_phases
+from jflaxit.fastcpu.windows import Axis, spread, taps, with_phases, written_out
 
 _MAX_TAPS = 27
 _REDUCERS = {"max": (lax.max, -np.inf), "min": (lax.min, np.inf), "sum": (lax.add, 0)}
@@ -60,7 +60,7 @@ def _spread_to_winners(
     for number, tap in enumerate(others, 1):
         is_kept = keeps.bind(best, tap)
         best, winner = jnp.where(is_kept, best, tap), jnp.where(is_kept, winner, number)
-    winner, sent = with_phases(lax.optimization_barrier(winner)), with_phases(y.astype(jnp.float32))
+    winner, sent = with_phases(written_out(winner)), with_phases(y.astype(jnp.float32))
     return spread(lambda shift: jnp.where(winner == _tap_numbers(axes, shift), sent, 0), axes).astype(y.dtype)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from jflaxit.fastcpu.bits import random_bits
 from jflaxit.fastcpu.convolution import convolution
 from jflaxit.fastcpu.pooling import pool, pool_gradient
 
@@ -18,6 +19,7 @@ _RULES: dict[str, Callable[[core.JaxprEqn, dict], tuple[Callable, list] | None]]
     "reduce_window_min": pool,
     "reduce_window_sum": pool,
     "select_and_scatter_add": pool_gradient,
+    "random_bits": random_bits,
 }
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "scan", "while", "cond"}
 
@@ -52,14 +54,15 @@ def evaluate(closed: core.ClosedJaxpr, *args: Any) -> list[Any]:
 
     for equation in jaxpr.eqns:
         primitive, params = equation.primitive, equation.params
-        rule = _RULES.get(primitive.name)
+        rule = _RULES.get(primitive.name) if len(equation.outvars) == 1 else None
         with equation.ctx.manager:
             if replacement := rule and rule(equation, makers):
                 function, operands = replacement
-                result = function(*read(operands))
+                results = [function(*read(operands))]
             else:
                 if primitive.name in _CALLS:
                     params = {name: _rewritten(param) for name, param in params.items()}
                 result = primitive.bind(*read(equation.invars), **primitive.get_bind_params(params))
-        values.update(zip(equation.outvars, result if primitive.multiple_results else [result], strict=True))
+                results = result if primitive.multiple_results else [result]
+        values.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)

@@ -84,7 +84,7 @@ def _to_points(layer: Layer, side: str, x: jax.Array) -> jax.Array:
     """From NHWC to point, tile and image, phase and channel."""
     rows, columns = (getattr(_matrices(axis), side) for axis in layer.plane)
     batch, height, width, channels = x.shape
-    x = _flat(rows) @ x.transpose(1, 2, 0, 3).reshape(height, -1)
+    x = _flat(rows) @ jax.lax.optimization_barrier(x).transpose(1, 2, 0, 3).reshape(height, -1)
     x = _each(_flat(columns), x.reshape(len(x), width, -1))
     x = x.reshape(*rows.shape[:3], *columns.shape[:3], batch, channels).transpose(0, 3, 1, 4, 6, 2, 5, 7)
     return x.reshape(len(rows) * len(columns), -1, rows.shape[2] * columns.shape[2] * channels)

@@ -67,7 +67,7 @@ def check_form(form, case):
 
     def choose(product, **_):
         fits = {winograd: winograd.fits(product.layer), patches: not product.layer.is_dilated, direct: True}
-        return form if fits[form] else None
+        return form if fits[form] else direct
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(convolution, "choose", choose)
@@ -91,7 +91,7 @@ def test_winograd_gives_xlas_values_and_gradients(case):
 
 
 @few
-@given(layers([(2, 3)], groups=(1, 2), dilations=(1,), largest_kernel=3))
+@given(layers([(2, 3)], dilations=(1,), largest_kernel=3))
 def test_patches_give_xlas_values_and_gradients(case):
     check_form(patches, case)
 
@@ -108,6 +108,12 @@ def test_depthwise_layers_give_xlas_values_and_gradients(case):
     check(case)
 
 
+@settings(few, max_examples=6)
+@given(layers([(2, 3), (8, 16)], groups=(4,), largest_kernel=3))
+def test_grouped_layers_give_xlas_values_and_gradients(case):
+    check(case)
+
+
 def conv(x, w, stride=1, **options):
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, w, (stride, stride), "SAME", dimension_numbers=layout, **options)
@@ -116,7 +122,9 @@ def conv(x, w, stride=1, **options):
 def forms_of(function, *shapes):
     forms, choose = [], convolution.choose
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolution, "choose", lambda *args, **named: forms.append(choose(*args, **named)))
+        patch.setattr(
+            convolution, "choose", lambda *args, **named: forms.append(choose(*args, **named)) or forms[-1]
+        )
         jax.eval_shape(fast(function), *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes))
     return forms
 
