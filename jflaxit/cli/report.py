@@ -10,7 +10,7 @@ import typer
 
 from jflaxit.errors import JflaxitError
 
-_KEYWORD = re.compile(r'(?<![\w\'])(\w+)=("[^"\s]*")?')
+_KEYWORD = re.compile(r"""(?<![\w'(])(\w+)=(?!\w)("[^"\s]*")?""")
 
 
 @contextmanager

@@ -53,6 +53,8 @@ class RawReader:
         """A name for each input, and a dataset of them. `column` and `root` replace those of training."""
         if root is not None and self._kind != "ImagePreprocessor":
             raise ConfigError("root= is for a table of image files, and this model does not take images.")
+        if isinstance(inputs, os.PathLike) and os.path.isdir(inputs) and self._kind != "ImagePreprocessor":
+            raise DataError(f"{inputs} is a folder, and this model does not take images. Give it a table.")
         if self._kind == "FeatureEncoder":
             if column is not None:
                 raise ConfigError("column= does not apply: this model reads the columns it was trained on.")

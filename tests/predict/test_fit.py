@@ -48,9 +48,9 @@ def predictions(line):
     return list(csv.DictReader(io.StringIO(command(f"predict {line}"))))
 
 
-def error_of(line):
+def error_of(line, printed=""):
     result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
-    assert result.exit_code == 1 and result.stdout == ""
+    assert result.exit_code == 1 and result.stdout.partition(":")[0] == printed
     (message,) = result.stderr.splitlines()
     return message
 
@@ -74,6 +74,8 @@ def test_each_kind_of_data_is_recognized(tmp_path):
     write("texts.csv", [("id", "review", "label"), *((i, *row) for i, row in enumerate(REVIEWS))])
     write("people.csv", [("age", "name", "label"), *((i % 7, *row) for i, row in enumerate(REVIEWS))])
     kinds = {".": ImageFolder, "images.csv": ImageTable, "texts.csv": TextTable, "people.csv": NumericTable}
+    write("chinese.csv", [("句", "note", "label"), *((f"很好{i}", "same", i % 2) for i in range(10))])
+    assert open_data("chinese.csv").text == "句"
     assert {path: type(open_data(path)) for path in kinds} == kinds
     assert open_data(".").size == (8, 8) and open_data(".", pretrained=True).size == (96, 96)
 
@@ -128,6 +130,7 @@ def test_a_folder_is_learnt_and_an_unreadable_image_is_named(tmp_path):
     assert len(rows) == 20 and all(row["label"] in row["input"] for row in rows)
     listed = predictions(f"run {table} --column file --root photos")
     assert sorted(listed, key=lambda row: row["input"]) == rows
+    assert "by train(resume=True) or --resume" in error_of("fit photos --logdir run", printed="ConvNet")
     (tmp_path / "photos/dark/torn.png").write_bytes(b"\x89PNG")
     assert "Cannot read the image photos/dark/torn.png" in error_of("predict run photos")
 

@@ -46,7 +46,7 @@ class Failing:
 def test_the_backbone_and_its_statistics_wait_for_their_epoch_also_across_a_resume(tmp_path):
     def build(name, epochs, count=0):
         data = DataLoadersFactory.from_datasets(Failing(count), batch_size=8, num_workers=0)
-        return tuner(tmp_path / name, epochs, data=data, unfreeze_at=2, save_every=0, jit=False)
+        return tuner(tmp_path / name, epochs, data=data, unfreeze_at=2, save_every=0)
 
     whole = build("whole", 1)
     start = weights(whole.net)

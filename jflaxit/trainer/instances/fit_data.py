@@ -1,6 +1,7 @@
 """Which dataset a path holds: an image folder, or a table of image files, of texts or of numbers."""
 
 import os
+import re
 import statistics
 import warnings
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ _KINDS = {
 # A pretrained network needs pixels to recognize anything, and a CPU pays for each of them.
 _SIDES, _PRETRAINED_SIDES = (8, 64), (96, 160)
 _ROWS_LOOKED_AT = 200
+# Chinese and Japanese have no spaces, so each of their characters counts.
+_WORD = re.compile(r"[\u3040-\u9fff]|(?<!\S)[^\W\d_]")
 
 
 def open_data(path: StrPath, **options: Any) -> FileDataset:
@@ -79,7 +82,8 @@ def _kind_of_table(path: StrPath, options: dict[str, Any]) -> tuple[type, dict[s
     if files:
         return ImageTable, {"image": files[0]}
     texts = [name for name, cells in samples.items() if str(name).lower() == "text" or _is_prose(cells)]
-    others = [name for name in samples if name not in texts and str(name).lower() not in ("id", "index")]
+    varying = [name for name, cells in samples.items() if len(set(cells)) > 1]
+    others = [name for name in varying if name not in texts and str(name).lower() not in ("id", "index")]
     if len(texts) == 1 and (not others or str(texts[0]).lower() == "text"):
         return TextTable, {"text": texts[0]}
     if texts:
@@ -93,5 +97,5 @@ def _sample(table: Table, place: int) -> list[str]:
 
 
 def _is_prose(cells: Sequence[str]) -> bool:
-    words = sum(word[0].isalpha() for cell in cells for word in cell.split())
+    words = sum(len(_WORD.findall(cell)) for cell in cells)
     return 2 * len(set(cells)) > len(cells) and words >= 2 * len(cells)
