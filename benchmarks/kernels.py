@@ -61,6 +61,7 @@ CASES = {
     "max pool 2x2, 64, 32 x 32x32": pool(nnx.max_pool, 2, 2),
     "max pool 3x3 stride 2, the same": pool(nnx.max_pool, 3, 2),
     "average pool 2x2, the same": pool(nnx.avg_pool, 2, 2),
+    "average pool 3x3 stride 2, the same": pool(nnx.avg_pool, 3, 2),
 }
 
 

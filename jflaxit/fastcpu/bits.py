@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,8 +33,9 @@ def _threefry(shape: tuple[int, ...], key: jax.Array) -> jax.Array:
 
 
 def random_bits(equation: core.JaxprEqn, _: dict) -> tuple[Callable, list] | None:
-    key, bits = equation.invars[0].aval, equation.outvars[0].aval
-    is_default = str(key.dtype) == "key<fry>" and jax.config.jax_threefry_partitionable
+    avals: list[Any] = [equation.invars[0].aval, equation.outvars[0].aval]
+    key, bits = avals
+    is_default = str(key.dtype) == "key<fry>" and jax.threefry_partitionable.value
     if not is_default or key.shape or bits.dtype != jnp.uint32 or not _MIN_SIZE <= bits.size < 1 << 32:
         return None
     return functools.partial(_threefry, bits.shape), equation.invars

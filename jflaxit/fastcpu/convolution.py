@@ -68,35 +68,38 @@ def _oriented(product: Product, is_reversed: bool) -> Product:
     return product
 
 
+def _order(spec: tuple[int, ...], names: str) -> list[int]:
+    """An equation's axes in the order of `names`: a and b for the first two of `spec`, s for the others."""
+    return [axis for name in names for axis in {"a": spec[:1], "b": spec[1:2], "s": spec[2:]}[name]]
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
 def _compute(
     form: ModuleType, product: Product, numbers: Any, is_reversed: bool, dtype: Any, *operands: jax.Array
 ) -> jax.Array:
-    layer, role, is_mirrored = product
+    (layer, role, is_mirrored), (lhs, rhs) = product, operands
 
-    def arranged(array: jax.Array, spec: tuple[int, ...], order: str) -> jax.Array:
-        """In `order`, a and b are the first two axes of `spec`."""
-        array = array.astype(jnp.float32).transpose(spec)
-        return jnp.einsum(f"abhw->{order}", array if array.ndim == 4 else array[:, :, None])
+    def arranged(array: jax.Array, spec: tuple[int, ...], names: str) -> jax.Array:
+        array = array.astype(jnp.float32).transpose(_order(spec, names))
+        return array if array.ndim == 4 else jnp.expand_dims(array, names.index("s"))
 
-    lhs, rhs = operands
     if role == "kernel_gradient":
-        x, y = arranged(lhs, numbers.lhs_spec, "bhwa"), arranged(rhs, numbers.rhs_spec, "bhwa")
+        x, y = arranged(lhs, numbers.lhs_spec, "bsa"), arranged(rhs, numbers.rhs_spec, "bsa")
         y = jnp.flip(y, (1, 2)) if is_reversed else y
         w = form.kernel_gradient(layer, *((y, x) if is_mirrored else (x, y)))
-        result = (mirror(w, layer.groups) if is_mirrored else w).transpose(2, 3, 0, 1)
+        result, names = mirror(w, layer.groups) if is_mirrored else w, "sab"
     else:
-        w = arranged(rhs, numbers.rhs_spec, "hwba")
+        w = arranged(rhs, numbers.rhs_spec, "sba")
         w = jnp.flip(w, (0, 1)) if is_reversed != is_mirrored else w
         w = exchange_channels(w, layer.groups) if is_mirrored else w
-        result = getattr(form, role)(layer, arranged(lhs, numbers.lhs_spec, "ahwb"), w).transpose(0, 3, 1, 2)
-    result = result if lhs.ndim == 4 else result[:, :, 0]
-    return result.transpose(np.argsort(numbers.out_spec)).astype(dtype)
+        result, names = getattr(form, role)(layer, arranged(lhs, numbers.lhs_spec, "asb"), w), "asb"
+    result = result if lhs.ndim == 4 else result.squeeze(names.index("s"))
+    return result.transpose(np.argsort(_order(numbers.out_spec, names))).astype(dtype)
 
 
 def convolution(equation: core.JaxprEqn, makers: dict) -> tuple[Callable, list] | None:
-    params, (lhs, rhs), result = equation.params, equation.invars, equation.outvars[0].aval
-    avals = [lhs.aval, rhs.aval, result]
+    params, (lhs, rhs) = equation.params, equation.invars
+    avals: list[Any] = [lhs.aval, rhs.aval, equation.outvars[0].aval]
     product = recognize([aval.shape for aval in avals], params)
     precision = params["precision"] or ()
     # Anything but a pair names an algorithm, with number formats of its own.
@@ -111,4 +114,4 @@ def convolution(equation: core.JaxprEqn, makers: dict) -> tuple[Callable, list] 
         is_reversed, rhs = True, maker.invars[0]
     product = _oriented(product, is_reversed)
     form = choose(product, may_round_more=lax.Precision.HIGHEST not in precision)
-    return functools.partial(_compute, form, product, numbers, is_reversed, result.dtype), [lhs, rhs]
+    return functools.partial(_compute, form, product, numbers, is_reversed, avals[2].dtype), [lhs, rhs]

@@ -18,17 +18,18 @@ def _convolve(layer: Layer, x: jax.Array, w: jax.Array, holes: tuple[int, int] =
         # Given a negative padding, XLA can read outside the array.
         x = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *((0, 0, hole - 1) for hole in holes), (0, 0, 0)])
         x, padding, holes = pad(x, [(0, 0), *padding, (0, 0)]), [(0, 0), (0, 0)], (1, 1)
-    window: Any = (
-        [axis.stride for axis in layer.plane],
-        padding,
-        holes,
-        [axis.dilation for axis in layer.plane],
-    )
-    if layer.rows == Axis(1, 1):
-        # The routine for sequences is faster.
-        y = lax.conv_general_dilated(x[:, 0], w[0], *(each[1:] for each in window), ("NWC", "WIO", "NWC"))
+    window: dict[str, Any] = {
+        "window_strides": [axis.stride for axis in layer.plane],
+        "padding": padding,
+        "lhs_dilation": holes,
+        "rhs_dilation": [axis.dilation for axis in layer.plane],
+    }
+    if layer.rows == Axis(1, 1) and layer.columns.taps > layer.columns.outputs:
+        # The routine for sequences is faster with a long kernel, such as a kernel gradient's.
+        window = {name: both[1:] for name, both in window.items()}
+        y = lax.conv_general_dilated(x[:, 0], w[0], **window, dimension_numbers=("NWC", "WIO", "NWC"))
         return y[:, None]
-    return lax.conv_general_dilated(x, w, *window, ("NHWC", "HWIO", "NHWC"))
+    return lax.conv_general_dilated(x, w, **window, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
 def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:

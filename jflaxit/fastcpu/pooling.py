@@ -64,21 +64,35 @@ def _spread_to_winners(
     return spread(lambda shift: jnp.where(winner == _tap_numbers(axes, shift), sent, 0), axes).astype(y.dtype)
 
 
-def pool(equation: core.JaxprEqn, _: dict) -> tuple[Callable, list] | None:
-    kind, holes = equation.primitive.name.removeprefix("reduce_window_"), equation.params["base_dilation"]
-    axes = _axes(equation.invars[0].aval, equation.outvars[0].aval, equation.params)
-    if not axes:
+def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None) -> tuple[Callable, list] | None:
+    """JAX writes the gradient of a sum over windows as such a sum, over values with zeros between them."""
+    if not maker or maker.primitive is not lax.pad_p or any(axis.stride * axis.dilation > 1 for axis in axes):
         return None
-    if max(holes) == 1:
-        is_small = math.prod(axis.taps for axis in axes) <= _MAX_TAPS
-        return (functools.partial(_pool, tuple(axes), kind), equation.invars) if is_small else None
-    if kind != "sum" or any(axis.stride * axis.dilation > 1 for axis in axes):
+    y: Any = maker.invars[0]
+    fill, widths = maker.invars[1], maker.params["padding_config"]
+    if not isinstance(fill, core.Literal) or fill.val != 0 or min(map(min, widths)) < 0 or not y.aval.size:
         return None
-    # The gradient of a strided sum.
-    axes = [axis.mirrored()._replace(stride=stride) for axis, stride in zip(axes, holes, strict=True)]
-    if math.prod(axis.shifts for axis in axes) > _MAX_TAPS:
+    pooled = tuple(
+        axis._replace(inputs=size, low=axis.low + low)
+        .mirrored()
+        ._replace(stride=holes + 1 if size > 1 else axis.taps)
+        for axis, size, (low, _, holes) in zip(axes, y.aval.shape, widths, strict=True)
+    )
+    if math.prod(axis.shifts for axis in pooled) > _MAX_TAPS:
         return None
-    return functools.partial(_spread_evenly, tuple(axes)), equation.invars
+    return functools.partial(_spread_evenly, pooled), [y]
+
+
+def pool(equation: core.JaxprEqn, makers: dict) -> tuple[Callable, list] | None:
+    kind, (x,) = equation.primitive.name.removeprefix("reduce_window_"), equation.invars
+    axes = _axes(x.aval, equation.outvars[0].aval, equation.params)
+    if not axes or isinstance(x, core.Literal) or max(equation.params["base_dilation"]) > 1:
+        return None
+    if kind == "sum" and (gradient := _sum_gradient(axes, makers.get(x))):
+        return gradient
+    if math.prod(axis.taps for axis in axes) > _MAX_TAPS:
+        return None
+    return functools.partial(_pool, tuple(axes), kind), [x]
 
 
 def pool_gradient(equation: core.JaxprEqn, _: dict) -> tuple[Callable, list] | None:

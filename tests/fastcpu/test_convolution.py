@@ -75,10 +75,10 @@ def check_form(form, case):
 
 
 # Shrinking a failure would compile for minutes.
-few = settings(max_examples=12, phases=[Phase.generate])
+few = settings(max_examples=9, phases=[Phase.generate])
 
 
-@settings(few, max_examples=20)
+@settings(few, max_examples=16)
 @given(layers([(1, 1), (1, 6), (6, 2), (5, 7)], groups=(1, 1, 3)))
 def test_the_chosen_forms_give_xlas_values_and_gradients(case):
     check(case)

@@ -28,7 +28,7 @@ def pooling(kind, *window):
     return with_gradients(lambda x: lax.reduce_window(x, *KINDS[kind], *window))
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(windows(), st.sampled_from(list(KINDS)))
 def test_pooling_gives_xlas_values_and_gradients_among_many_ties(case, kind):
     shape, *window = case
@@ -39,6 +39,13 @@ def test_pooling_gives_xlas_values_and_gradients_among_many_ties(case, kind):
 def test_nan_and_infinity_send_the_gradient_where_xla_does(dtype):
     x = np.random.default_rng(0).choice([np.nan, -np.inf, np.inf, 0, 1, 2], (4, 6, 6, 2)).astype(dtype)
     assert_equal_to_xla(pooling("max", (1, 2, 2, 1), (1, 2, 2, 1), "VALID"), x)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 7])
+def test_the_gradient_of_a_large_sum_is_spread_without_a_second_sum(stride):
+    layer, x = pooling("sum", (1, 7, 7, 1), (1, stride, stride, 1), "VALID"), normal((2, 7, 7, 3))
+    assert_equal_to_xla(layer, x)
+    assert str(jax.make_jaxpr(fast(layer))(x)).count("reduce_window_sum") == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)

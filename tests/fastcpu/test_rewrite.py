@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
+from jflaxit.fastcpu import convolution, winograd
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 
@@ -31,6 +32,12 @@ OPERANDS = normal((2, 4, 4, 2)), normal((2, 2, 2, 2)) / 4
 def test_equations_inside_calls_loops_and_branches_are_replaced(name):
     assert_equal_to_xla(NESTED[name], *OPERANDS)
     assert "stablehlo.convolution" not in jax.jit(fast(NESTED[name])).lower(*OPERANDS).as_text()
+
+
+@pytest.mark.parametrize("name", ["scan", "remat"])
+def test_a_form_with_constants_works_inside_them(name, monkeypatch):
+    monkeypatch.setattr(convolution, "choose", lambda *_, **__: winograd)
+    assert_equal_to_xla(NESTED[name], *OPERANDS)
 
 
 def test_a_callback_still_runs():
