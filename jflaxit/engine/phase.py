@@ -15,7 +15,7 @@ from jflaxit.engine.program import place_cells
 from jflaxit.engine.records import Emitted, Tag
 from jflaxit.engine.step import Clock, Step, key_at
 from jflaxit.engine.survey import Survey
-from jflaxit.engine.tape import Call, Tape, output_arrays
+from jflaxit.engine.tape import Call, Tape, existing_arrays, output_arrays
 from jflaxit.engine.trace import Task
 from jflaxit.engine.values import Leaf
 from jflaxit.errors import HookError
@@ -38,6 +38,8 @@ class Phase:
         self.samples: int | None = None
         self._clock = Clock(stream, -1, 0)
         self._tape = Tape()
+        #: The models that the latest compiled or direct run has called.
+        self._called: list[Model] = []
         self._sown: dict[Model, dict[Any, Any]] = {}
         self._level = core.get_opaque_trace_state()
 
@@ -74,6 +76,7 @@ class Phase:
             emitted, result = runner.run(program, self.clock, [batch])
         finally:
             runner.settle()
+        self._called = program.trace.called
         self.count_draws(program.trace.draws)
         self._send(emitted.records)
         return result
@@ -82,6 +85,7 @@ class Phase:
         with activate(step):
             result = function()
             step.finish()
+        self._called = list(step.left_on)
         self.count_draws(step.draws)
         self._send(step.records)
         return result
@@ -137,8 +141,16 @@ class Phase:
         return output
 
     def iterate(self, opt: Optimizer, hook: Callable[[], Any], tag: str) -> None:
-        for model in opt.params.models:
+        older, trained = existing_arrays(), opt.params.models
+        for model in trained:
             model.binding.pull()
+        self._iterate(opt, hook, tag)
+        # What this hook has made from another network carries no gradient into that network's hook.
+        for model in self._called:
+            if model not in trained:
+                self._tape.note_use(model, self.clock.tick, older)
+
+    def _iterate(self, opt: Optimizer, hook: Callable[[], Any], tag: str) -> None:
         replay = self._tape.replay_for(opt)
         if not self.jit:
             step = EagerStep(self.compiler.host, self.clock, self.training, replay)

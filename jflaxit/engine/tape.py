@@ -49,13 +49,18 @@ class Use(NamedTuple):
     older: dict[int, weakref.ref]
 
 
+def existing_arrays() -> dict[int, weakref.ref]:
+    return {id(array): weakref.ref(array) for array in jax.live_arrays()}
+
+
 class Tape:
     def __init__(self) -> None:
         self._calls: list[Call] = []
         self._uses: dict[Model, list[Use]] = {}
         self._tick = -1
 
-    def note_use(self, model: Model, tick: int) -> None:
+    def note_use(self, model: Model, tick: int, older: dict[int, weakref.ref] | None = None) -> None:
+        """`older` is what `existing_arrays` gave just before the use, if that was not now."""
         if tick != self._tick:
             self._tick, self._uses = tick, {}
             self._calls = [call for call in self._calls if _could_matter(call)]
@@ -63,7 +68,7 @@ class Tape:
         uses = self._uses.setdefault(model, [])
         if not uses or any(uses[-1].values.get(cell) is not values[cell] for cell in _parameters(model)):
             uses[1:] = []
-            uses.append(Use(values, {id(array): weakref.ref(array) for array in jax.live_arrays()}))
+            uses.append(Use(values, older or existing_arrays()))
 
     def record(self, call: Call) -> None:
         self._calls = [

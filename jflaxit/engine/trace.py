@@ -91,6 +91,8 @@ class Trace:
     record_keys: list[tuple[Tag, list[str]]]
     conditions: dict[int, bool]
     draws: int
+    #: The models that the step calls.
+    called: list[Any]
     #: The highest step at which the hooks' integer arithmetic on `self.step` still fits in 32 bits.
     last_step: float = math.inf
 
@@ -272,6 +274,7 @@ class _Tracing:
             "record_keys": [(tag, list(record)) for tag, record in step.records],
             "conditions": step.conditions,
             "draws": step.draws,
+            "called": list(step.left_on),
         }
         records = [value for _, record in step.records for value in record.values()]
         return [self._cells[index].value for index in written], effects.arrays, records, result

@@ -12,6 +12,7 @@ from jflaxit.errors import HookError
 from jflaxit.trainer import SupTrainer
 from tests.helpers import (
     Classifier,
+    LeastSquaresGan,
     Net,
     PlainLoop,
     assert_same,
@@ -19,6 +20,7 @@ from tests.helpers import (
     classifier,
     compilations,
     cross_entropy,
+    gan,
     read_csv,
     weights,
 )
@@ -128,6 +130,22 @@ def test_uncompiled_arithmetic_that_would_lose_a_gradient_is_refused(tmp_path):
     for index, (cls, jit) in enumerate([(Scaled, False), (ScaledLoop, True)]):
         with pytest.raises(HookError, match=r"self\.doubled was computed between.*inside the hook"):
             classifier(tmp_path / str(index), cls, jit=jit).train()
+
+
+def test_an_output_that_one_uncompiled_hook_leaves_for_another_is_refused(tmp_path):
+    class MadeInHook(LeastSquaresGan):
+        def _forward(self, batch):
+            self.input, self.ground_truth = self.get_data_from_batch(batch, self.device)
+
+        def compute_d_loss(self):
+            self.fake = self.netG(self.input)
+            return super().compute_d_loss()
+
+        def compute_g_loss(self):
+            return super().compute_g_loss()[0] + self.netG(self.input).mean(), {}
+
+    with pytest.raises(HookError, match=r"self\.fake was computed"):
+        gan(tmp_path, MadeInHook, jit=False).train()
 
 
 class Chained(SupTrainer):
