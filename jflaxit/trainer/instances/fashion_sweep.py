@@ -26,7 +26,7 @@ def build_task_trainer(params: dict[str, Any], data: str | os.PathLike) -> Fashi
     nepochs, gpus = params["nepochs"], params["gpu_ids_abs"]
     datasets = FashionMNIST(data, batch_size=64, size=28, sample=params["sample"])
     net = Model(FashionNet(params["width"], rngs=nnx.Rngs(0)), gpus)
-    rate = optax.cosine_decay_schedule(params["lr"], nepochs * len(datasets.loader_train))
+    rate = optax.cosine_decay_schedule(params["lr"], nepochs * len(datasets.loader_train), alpha=0.01)
     opt = Optimizer(net.parameters(), "AdamW", lr=rate, weight_decay=0.1)
     return FashionClassTrainer(params["logdir"], nepochs, gpus, net, opt, datasets, 10, patience=3)
 
