@@ -38,7 +38,7 @@ def fit(
     categorical: Annotated[Names, _option("Numeric tables", "A column of categories. Repeatable.")] = None,
     decimal: Annotated[Name, _option("Numeric tables", "The decimal mark, where it is unclear.")] = None,
     pretrained: Annotated[bool, _option("Images", "Fine-tune an ImageNet ResNet.", "--pretrained")] = False,
-    backbone: Annotated[Name, _option("Images", "Which one: resnet18, the default, or resnet50.")] = None,
+    backbone: Annotated[Name, _option("Images", "Which one: resnet50, the default, or resnet18.")] = None,
     weights: Annotated[Path | None, _option("Images", "Its safetensors file, for no download.")] = None,
     size: Annotated[int | None, _option("Images", "The side to resize them to.", min=1)] = None,
     flip: Annotated[bool, _option("Images", "Also train on mirror images.", "--flip")] = False,
@@ -53,7 +53,7 @@ def fit(
             raise typer.BadParameter("--no-header needs the position of --label, counted from 0.")
         options |= {name: _position_of(given[name]) for name in _COLUMNS if name in given}
     if pretrained or backbone or weights:
-        options["pretrained"] = backbone or "resnet18"
+        options["pretrained"] = backbone or "resnet50"
     if valid_size and valid_size >= 1:
         options["valid_size"] = int(valid_size)
     from jflaxit.trainer.instances.fit import start_fit

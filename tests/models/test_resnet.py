@@ -4,8 +4,10 @@ import pytest
 from flax import nnx
 from sklearn.datasets import load_sample_image
 
+from jflaxit.dataset import DataLoadersFactory
 from jflaxit.errors import CheckpointError
 from jflaxit.models import ResNet18, ResNet50, hub_weights
+from jflaxit.trainer.instances.fit import fine_tuning
 
 
 @pytest.mark.extended
@@ -39,3 +41,14 @@ def test_a_local_file_gives_a_new_head_and_another_networks_is_refused():
     assert not net.bn1.use_running_average and net.bn1.mean[...].any()
     with pytest.raises(CheckpointError, match="does not fit this ResNet50"):
         ResNet50.pretrained(3, weights=path)
+
+
+@pytest.mark.extended
+def test_the_recipe_holds_the_early_stages_and_gives_the_late_ones_a_lower_rate(tmp_path):
+    data = DataLoadersFactory.from_datasets((np.zeros((64, 8, 8, 3), "float32"), np.arange(64) % 2))
+    data.num_class = 2
+    trainer = fine_tuning(ResNet18.pretrained(2), data, tmp_path, 30, [])
+    stages = {member.path[0] for member in trainer.opt_backbone.params.members}
+    assert stages == {"layer3", "layer4"} and trainer.unfreeze_at == 11
+    assert trainer.opt.lr / 20 < trainer.opt_backbone.lr < trainer.opt.lr / 5
+    assert trainer.net.module.layer4.layers[0].bn1.use_running_average

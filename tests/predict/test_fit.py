@@ -77,7 +77,7 @@ def test_each_kind_of_data_is_recognized(tmp_path):
     write("chinese.csv", [("句", "note", "label"), *((f"很好{i}", "same", i % 2) for i in range(10))])
     assert open_data("chinese.csv").text == "句"
     assert {path: type(open_data(path)) for path in kinds} == kinds
-    assert open_data(".").size == (8, 8) and open_data(".", pretrained=True).size == (96, 96)
+    assert open_data(".").size == (8, 8) and open_data(".", pretrained=True).size == (128, 128)
 
 
 @pytest.mark.parametrize(

@@ -83,16 +83,16 @@ def from_scratch(data: Any, logdir: Any, nepochs: int | None, gpus: DeviceIds) -
 def fine_tuning(
     module: nnx.Module, data: Any, logdir: Any, nepochs: int | None, gpus: DeviceIds
 ) -> FitFineTuneTrainer:
-    """A third of the epochs train the head alone. Then the backbone joins, at a third of its rate."""
+    """A third of the epochs train the head alone. Then the two last stages join, at a lower rate."""
     data.batch_size = 32
-    net, nepochs = Model(module, gpus), nepochs or epochs_for(data, 4, 100)
-    frozen = nepochs // 3
-    # Adam's steps do not grow with the weights, and timm's are ten times as large as torchvision's.
-    scale = np.median([np.std(np.asarray(kernel)) for kernel in net.parameters("layer*.kernel")])
-    head = adamw(net.parameters("fc"), 0.09 * float(scale), nepochs * data.nsteps_train)
-    backbone = adamw(
-        net.parameters().without("fc"), 0.03 * float(scale), (nepochs - frozen) * data.nsteps_train
-    )
+    # The statistics of other images than ImageNet's would undo much of what the network knows.
+    module.eval()
+    net, nepochs = Model(module, gpus), nepochs or epochs_for(data, 1, 200)
+    frozen, stages = nepochs // 3, net.parameters("layer3", "layer4")
+    # Adam's steps do not grow with the weights, and timm's are far larger than a new network's.
+    scale = float(np.median([np.std(np.asarray(kernel)) for kernel in stages.picked_by("*.kernel")]))
+    head = adamw(net.parameters("fc"), 3e-3, nepochs * data.nsteps_train)
+    backbone = adamw(stages, 1.5e-3 * scale, (nepochs - frozen) * data.nsteps_train)
     return FitFineTuneTrainer(
         logdir, nepochs, gpus, net, head, data, data.num_class, opt_backbone=backbone, unfreeze_at=frozen + 1
     )

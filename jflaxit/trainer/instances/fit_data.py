@@ -27,7 +27,7 @@ _KINDS = {
     NumericTable: ("a numeric table", _TABLE_OPTIONS | {"task", "ignore", "categorical", "decimal"}),
 }
 # A pretrained network needs pixels to recognize anything, and a CPU pays for each of them.
-_SIDES, _PRETRAINED_SIDES = (8, 64), (96, 160)
+_SIDES, _PRETRAINED_SIDES = (8, 64), (128, 160)
 _ROWS_LOOKED_AT = 200
 # Chinese and Japanese have no spaces, so each of their characters counts.
 _WORD = re.compile(r"[\u3040-\u9fff]|(?<!\S)[^\W\d_]")
