@@ -43,7 +43,7 @@ class Engine:
     @property
     def placement(self) -> Placement:
         host = self._host
-        self.compiler.configure(self.devices, host.shard_weights, Lowering(host.fast_cpu))
+        self.compiler.configure(self.devices, host.shard_weights, Lowering(host.fast_cpu, host.precision))
         return self.compiler.placement
 
     def _phase(self, name: str, sink: Sink) -> Phase:

@@ -9,13 +9,17 @@ from jax.extend import core
 
 from jflaxit import fastcpu
 from jflaxit.devices import Placement
+from jflaxit.engine.precision import evaluate_in_bfloat16
 
 
 @dataclass(frozen=True)
 class Lowering:
     fast_cpu: bool = True
+    precision: str = "float32"
 
     def rewrite(self, jaxpr: core.ClosedJaxpr, placement: Placement) -> core.ClosedJaxpr:
+        if self.precision == "bfloat16":
+            jaxpr = jax.make_jaxpr(partial(evaluate_in_bfloat16, jaxpr))(*jaxpr.in_avals)
         if self.fast_cpu and placement.is_one_cpu:
             jaxpr = jax.make_jaxpr(partial(fastcpu.evaluate, jaxpr))(*jaxpr.in_avals)
         return jaxpr

@@ -18,6 +18,7 @@ class Watched:
     seed: int
     jit: bool
     fast_cpu: bool
+    precision: str
     shard_weights: bool
     #: Attributes that act on the outside world, which a compiled step would do only once.
     _outside_only: tuple[str, ...] = ()

@@ -13,7 +13,8 @@ from jflaxit.fastcpu.pooling import pool, pool_gradient
 
 #: Given an equation and the equation that made each variable, a rule returns a function with the variables
 #: to call it on, or None to keep XLA's own form.
-_RULES: dict[str, Callable[[core.JaxprEqn, dict], tuple[Callable, list] | None]] = {
+Rules = dict[str, Callable[[core.JaxprEqn, dict], tuple[Callable, list] | None]]
+_RULES: Rules = {
     "conv_general_dilated": convolution,
     "reduce_window_max": pool,
     "reduce_window_min": pool,
@@ -24,26 +25,26 @@ _RULES: dict[str, Callable[[core.JaxprEqn, dict], tuple[Callable, list] | None]]
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "scan", "while", "cond"}
 
 
-def _has_rule(equation: core.JaxprEqn) -> bool:
+def _has_rule(equation: core.JaxprEqn, rules: Rules) -> bool:
     name = equation.primitive.name
     inner = (each for jaxpr in core.jaxprs_in_params(equation.params) for each in jaxpr.eqns)
-    return name in _RULES or (name in _CALLS and any(map(_has_rule, inner)))
+    return name in rules or (name in _CALLS and any(_has_rule(each, rules) for each in inner))
 
 
-def _rewritten(param: Any) -> Any:
+def _rewritten(param: Any, rules: Rules) -> Any:
     """A parameter of a call, a loop or a branch, with the jaxprs in it rewritten."""
     if type(param) is tuple:
-        return tuple(map(_rewritten, param))
+        return tuple(_rewritten(each, rules) for each in param)
     if not isinstance(param, core.Jaxpr | core.ClosedJaxpr):
         return param
     closed = param if isinstance(param, core.ClosedJaxpr) else core.ClosedJaxpr(param, ())
-    if closed.effects or not any(map(_has_rule, closed.jaxpr.eqns)):
+    if closed.effects or not any(_has_rule(each, rules) for each in closed.jaxpr.eqns):
         return param
-    new = jax.make_jaxpr(functools.partial(evaluate, closed))(*closed.in_avals)
+    new = jax.make_jaxpr(functools.partial(evaluate, closed, rules=rules))(*closed.in_avals)
     return new if closed is param else new.jaxpr
 
 
-def evaluate(closed: core.ClosedJaxpr, *args: Any) -> list[Any]:
+def evaluate(closed: core.ClosedJaxpr, *args: Any, rules: Rules = _RULES) -> list[Any]:
     """What `jaxpr_as_fun(closed)(*args)` returns, up to rounding. Call it under `jax.jit`, for a CPU."""
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
@@ -54,14 +55,14 @@ def evaluate(closed: core.ClosedJaxpr, *args: Any) -> list[Any]:
 
     for equation in jaxpr.eqns:
         primitive, params = equation.primitive, equation.params
-        rule = _RULES.get(primitive.name) if len(equation.outvars) == 1 else None
+        rule = rules.get(primitive.name) if len(equation.outvars) == 1 else None
         with equation.ctx.manager:
             if replacement := rule and rule(equation, makers):
                 function, operands = replacement
                 results = [function(*read(operands))]
             else:
                 if primitive.name in _CALLS:
-                    params = {name: _rewritten(param) for name, param in params.items()}
+                    params = {name: _rewritten(param, rules) for name, param in params.items()}
                 result = primitive.bind(*read(equation.invars), **primitive.get_bind_params(params))
                 results = result if primitive.multiple_results else [result]
         values.update(zip(equation.outvars, results, strict=True))

@@ -3,6 +3,7 @@
 from numbers import Real
 from typing import Any
 
+from jflaxit.engine.precision import PRECISIONS
 from jflaxit.errors import ConfigError
 from jflaxit.positions import checked_count
 from jflaxit.trainer.run.best import check_monitor
@@ -15,6 +16,8 @@ class Settings:
     seed: int = 0
     #: False runs the hooks as plain Python at every step, for breakpoints.
     jit: bool = True
+    #: "bfloat16" gives matrix products and convolutions 16-bit operands. All else stays float32.
+    precision: str = "float32"
     #: On a CPU, run convolutions and pooling in faster forms than XLA's own.
     fast_cpu: bool = True
     #: Split the weights and the optimizers' state among the devices, instead of copying them to each.
@@ -33,7 +36,17 @@ class Settings:
     checkpoint_attributes: tuple[str, ...] = ()
 
     _setting_names: tuple[str, ...] = (
-        *("seed", "jit", "fast_cpu", "shard_weights", "monitor", "monitor_mode", "patience", "min_delta"),
+        *(
+            "seed",
+            "jit",
+            "precision",
+            "fast_cpu",
+            "shard_weights",
+            "monitor",
+            "monitor_mode",
+            "patience",
+            "min_delta",
+        ),
         *("save_every", "keep_last", "checkpoint_attributes"),
     )
     nepochs: int
@@ -49,6 +62,10 @@ class Settings:
 
     def check_settings(self) -> None:
         checked_count("nepochs", self.nepochs, minimum=0)
+        if self.precision not in PRECISIONS:
+            raise ConfigError(f"precision must be one of {PRECISIONS}, got {self.precision!r}.")
+        if self.precision != "float32" and not self.jit:
+            raise ConfigError("jit=False runs in float32 only. Leave out precision, or jit=False.")
         checked_count("keep_last", self.keep_last)
         if checked_count("seed", self.seed, minimum=0) > _MAX_SEED:
             raise ConfigError(f"seed must be at most {_MAX_SEED}, got {self.seed}.")

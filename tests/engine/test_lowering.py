@@ -1,0 +1,62 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from jflaxit.dataset import DataLoadersFactory
+from jflaxit.errors import ConfigError
+from tests.helpers import Classifier, Net, assert_same, blobs, classifier, cross_entropy, weights
+
+
+class Convolutional(nnx.Module):
+    def __init__(self):
+        self.conv, self.head = nnx.Conv(1, 4, (3, 3), 2, rngs=nnx.Rngs(0)), Net().head
+
+    def __call__(self, x):
+        return self.head(nnx.max_pool(nnx.tanh(self.conv(x)), (2, 2), (2, 2)).reshape(len(x), 8))
+
+
+def convolutional(logdir, **options):
+    images = np.random.default_rng(0).normal(size=(24, 4, 8, 1)).astype(np.float32)
+    data = DataLoadersFactory.from_datasets((images, blobs()[1]), batch_size=8)
+    trainer = classifier(logdir, module=Convolutional(), data=data, **options)
+    trainer.train()
+    steps = [program for _, programs in trainer._engine.compiler._jobs.values() for _, program in programs]
+    return weights(trainer.net), str(steps[0].trace.jaxpr)
+
+
+def test_the_fast_forms_train_as_xlas_own_and_can_be_switched_off(tmp_path):
+    fast, fast_text = convolutional(tmp_path / "a")
+    plain, plain_text = convolutional(tmp_path / "b", fast_cpu=False)
+    assert "select_and_scatter" in plain_text and "select_and_scatter" not in fast_text
+    assert_same(plain, fast, 1e-5)
+    narrow, _ = convolutional(tmp_path / "c", precision="bfloat16")
+    assert_same(plain, narrow, 1e-2)
+    assert np.abs(plain["0.conv.kernel"] - narrow["0.conv.kernel"]).max() > 1e-5
+
+
+def test_bfloat16_rounds_the_operands_of_products_and_keeps_the_state_in_float32(tmp_path):
+    class Probes(Classifier):
+        def compute_loss(self):
+            near_one = jnp.full((2, 2), 1 + 2**-10) + 0 * self.step
+            exact = jnp.dot(near_one, near_one, precision="highest")
+            return cross_entropy(self.output, self.labels), {
+                "narrow": (near_one @ near_one)[0, 0],
+                "exact": exact[0, 0],
+            }
+
+    trainer = classifier(tmp_path, Probes, opt={"optimizer": "Adam", "lr": 1e-5}, precision="bfloat16")
+    before = weights(trainer.net)
+    history = trainer.train()["Train"]
+    assert history["narrow"] == [2, 2] and history["exact"][0] == pytest.approx(2 * (1 + 2**-10) ** 2)
+    state = jax.tree.leaves([trainer.net.parameters(), trainer.opt.state.value["rule"]["buffers"]])
+    assert {leaf.dtype.name for leaf in state} == {"float32"} and trainer.opt.lr == 1e-5
+    # Updates this small would vanish in 16-bit weights.
+    assert (weights(trainer.net)["0.head.kernel"] != before["0.head.kernel"]).all()
+
+
+@pytest.mark.parametrize("options", [{"precision": "float16"}, {"precision": "bfloat16", "jit": False}])
+def test_a_precision_that_would_not_be_used_is_refused(tmp_path, options):
+    with pytest.raises(ConfigError, match="float32"):
+        classifier(tmp_path, **options)
