@@ -44,11 +44,10 @@ def run(
     if sample and data:
         raise typer.BadParameter("Give --sample or --data, not both.")
     from jflaxit.trainer import instances
-    from jflaxit.trainer.instances import fashion_sweep
 
     given = {key: value for key, value in {"nepochs": epochs, "data": data}.items() if value is not None}
     try:
-        start = getattr(fashion_sweep if name == "fashion-sweep" else instances, _STARTERS[name])
+        start = getattr(instances, _STARTERS[name])
         trainer = start(logdir=logdir, sample=sample, resume=resume, overwrite=overwrite, **given)
     except (JflaxitError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)

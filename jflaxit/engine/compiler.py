@@ -19,6 +19,7 @@ from jflaxit.engine.values import History
 from jflaxit.engine.watch import Watched
 from jflaxit.errors import HookError
 from jflaxit.model import Model
+from jflaxit.optimizer import Optimizer
 
 # Per function. Enough for batches padded to every length up to a few hundred.
 _MAX_PROGRAMS = 512
@@ -40,9 +41,15 @@ class Compiler:
         if (devices, shard and len(devices) > 1) != (self.placement.devices, self.placement.shard):
             self.placement, self._jobs = Placement(devices, shard), {}
 
-    def job(self, key: Hashable, training: bool) -> tuple[Job, deque[tuple[Any, Program]]]:
+    def job(
+        self, key: Hashable, training: bool, is_whole_step: bool
+    ) -> tuple[Job, deque[tuple[Any, Program]]]:
         if (key, training) not in self._jobs:
-            self._jobs[key, training] = Job(self.host, self.history, training), deque(maxlen=_MAX_PROGRAMS)
+            # A whole step nearly always reads these, and finding each out would take a trace of its own.
+            kinds = (Model, Optimizer) if training else (Model,)
+            reads = [k for k, value in vars(self.host).items() if is_whole_step and isinstance(value, kinds)]
+            job = Job(self.host, self.history, training, reads)
+            self._jobs[key, training] = job, deque(maxlen=_MAX_PROGRAMS)
         return self._jobs[key, training]
 
 
@@ -54,7 +61,7 @@ class Runner:
 
     def __init__(self, compiler: Compiler, task: Task, training: bool, may_loop: bool = False) -> None:
         self._compiler, self._task, self._may_loop = compiler, task, may_loop
-        self._job, self._programs = compiler.job((task.key, may_loop), training)
+        self._job, self._programs = compiler.job((task.key, may_loop), training, may_loop)
         self._survey: Survey | None = None
         self._stacker = Stacker()
         self._arguments: list[Any] = []

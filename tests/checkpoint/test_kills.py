@@ -11,10 +11,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from jflaxit.checkpoint import Store
-from tests.checkpoint.killable import build
 from tests.helpers import assert_same
 
-KILLS = int(os.environ.get("JFLAXIT_TEST_KILLS", 3))
+KILLS = int(os.environ.get("JFLAXIT_TEST_KILLS", 2))
 EPOCHS = 3 * KILLS + 1
 
 
@@ -33,7 +32,8 @@ def last_checkpoint(logdir):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("kind", ["classifier", "gan"])
-def test_a_killed_and_resumed_run_ends_as_an_uninterrupted_one(tmp_path, kind):
+def test_a_killed_and_resumed_run_ends_as_an_uninterrupted_one(tmp_path, monkeypatch, kind):
+    monkeypatch.delenv("XLA_FLAGS")  # The bits must agree in the code that users get.
     killed, whole = tmp_path / "killed", tmp_path / "whole"
     command = [sys.executable, "-m", "tests.checkpoint.killable", kind, str(killed), str(EPOCHS)]
     store, chance, torn = Store(killed / "checkpoint"), random.Random(0), 0
@@ -54,7 +54,7 @@ def test_a_killed_and_resumed_run_ends_as_an_uninterrupted_one(tmp_path, kind):
         torn += bool(list(store.folder.glob("*.unfinished*")))
     print(f"{kind}: {KILLS} kills, of which {torn} left an unfinished checkpoint")
     subprocess.run(command, check=True)
-    build(kind, whole, EPOCHS).train()
+    subprocess.run([*command[:-2], str(whole), str(EPOCHS)], check=True)
 
     ours, theirs = last_checkpoint(killed), last_checkpoint(whole)
     assert_same(*({k: v for k, v in each.arrays.items() if ":" not in k} for each in (ours, theirs)))

@@ -7,6 +7,7 @@ from jflaxit.trainer.instances.fashion_autoencoder import (
 )
 from jflaxit.trainer.instances.fashion_classification import FashionClassTrainer, start_fashionClassTrainer
 from jflaxit.trainer.instances.fashion_gan import FashionGenerateGanTrainer, start_fashionGenerateGanTrainer
+from jflaxit.trainer.instances.fashion_sweep import start_fashionClassParallelTrainer
 from jflaxit.trainer.instances.fit import FitClassTrainer, FitFineTuneTrainer, FitRegressionTrainer, start_fit
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "FitRegressionTrainer",
     "start_cifarPix2pixGanTrainer",
     "start_fashionAutoencoderTrainer",
+    "start_fashionClassParallelTrainer",
     "start_fashionClassTrainer",
     "start_fashionGenerateGanTrainer",
     "start_fit",

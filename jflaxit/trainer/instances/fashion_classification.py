@@ -85,7 +85,9 @@ def start_fashionClassTrainer(
     datasets = FashionMNIST(data, batch_size=64, size=32 if simple else 28, sample=sample, augment=augment)
     net = Model((SimpleModel if simple else FashionNet)(rngs=nnx.Rngs(0)), gpus)
     steps = max(nepochs * len(datasets.loader_train), 10)
-    rate = optax.warmup_cosine_decay_schedule(1e-4, 1e-3 if simple else 5e-3, steps // 8, steps, end_value=2e-5)
+    rate = optax.warmup_cosine_decay_schedule(
+        1e-4, 1e-3 if simple else 5e-3, steps // 8, steps, end_value=2e-5
+    )
     opt = Optimizer(net.parameters(), "AdamW", lr=rate, weight_decay=0.1)
     logdir = choose_logdir(logdir, "fashion-class", resume)
     trainer = FashionClassTrainer(logdir, nepochs, gpus, net, opt, datasets, 10)
