@@ -21,6 +21,7 @@ class Lowering:
         if self.precision == "bfloat16":
             jaxpr = jax.make_jaxpr(partial(evaluate_in_bfloat16, jaxpr))(*jaxpr.in_avals)
         if self.fast_cpu and placement.is_one_cpu:
+            fastcpu.keep_freed_memory()
             jaxpr = jax.make_jaxpr(partial(fastcpu.evaluate, jaxpr))(*jaxpr.in_avals)
         return jaxpr
 

@@ -53,7 +53,10 @@ class SupTrainer(Stages):
         self.input: Any = None
         self.ground_truth: Any = None
         self._build_machinery()
-        self.performance = Performance(self.devices)
+        self._watch_devices()
+
+    def _watch_devices(self) -> None:
+        self.performance = Performance([d for d in self.devices if d.process_index == jax.process_index()])
 
     def _build_machinery(self) -> None:
         self._engine = Engine(self, self._choose_devices)
@@ -94,6 +97,7 @@ class SupTrainer(Stages):
             )
         if jax.process_count() > 1 or self.gpu_ids_abs is None:
             self.gpu_ids_abs = "all"
+            self._watch_devices()
         return self.train(resume, overwrite)
 
     def train_epoch(self) -> None:

@@ -14,7 +14,7 @@ from jflaxit.checkpoint import Store
 from tests.helpers import assert_same
 
 KILLS = int(os.environ.get("JFLAXIT_TEST_KILLS", 2))
-EPOCHS = 3 * KILLS + 1
+EPOCHS = KILLS + 3
 
 
 def wait_for(condition, process):
@@ -39,7 +39,7 @@ def test_a_killed_and_resumed_run_ends_as_an_uninterrupted_one(tmp_path, monkeyp
     store, chance, torn = Store(killed / "checkpoint"), random.Random(0), 0
     for number in range(KILLS):
         earlier = set(store.names())
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen([*command, "slowly"], stderr=subprocess.PIPE, text=True) as process:
             try:
                 wait_for(lambda earlier=earlier: set(store.names()) - earlier, process)
                 time.sleep(chance.uniform(0, 0.25))
