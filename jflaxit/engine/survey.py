@@ -177,7 +177,7 @@ class Survey:
             self.visit(holder.path_of(key), value, functools.partial(holder.put, key), zone)
 
     def _is_library(self, module_name: str | None) -> bool:
-        return is_library(module_name or "", type(self._host))
+        return is_library(module_name or "", self._host.__class__)
 
     def _visit_object(self, path: str, value: Any, zone: Zone) -> None:
         if isinstance(value, Model | Optimizer):

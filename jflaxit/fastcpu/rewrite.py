@@ -1,7 +1,7 @@
 """Evaluate a jaxpr with some of its equations replaced."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from jflaxit.fastcpu.pooling import pool, pool_gradient
 
 #: Given an equation and the equation that made each variable, a rule returns a function with the variables
 #: to call it on, or None to keep XLA's own form.
-Rules = dict[str, Callable[[core.JaxprEqn, dict], tuple[Callable, list] | None]]
+Rules = Mapping[str, Callable[[core.JaxprEqn, dict], tuple[Callable, list] | None]]
 _RULES: Rules = {
     "conv_general_dilated": convolution,
     "reduce_window_max": pool,

@@ -53,8 +53,9 @@ class Attributes:
                 return [Same(value), len(value)]
             members = value.items() if isinstance(value, dict) else enumerate(value)
             return [(key, self._appearance(member, (*within, id(value)))) for key, member in members]
+        arrays: list[Any] = []
         with suppress(UnsavableError):
-            return json.dumps(encode(value, arrays := [])), list(map(content_of, arrays))
+            return json.dumps(encode(value, arrays)), list(map(content_of, arrays))
         return None
 
     def _appearances(self) -> Iterator[tuple[str, Any]]:
