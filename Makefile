@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 # Train on the sample that comes with the package.
 demo: $(VENV)/has-core
-	$(BIN)/jflaxit run fashion-class --sample --epochs 6
+	$(BIN)/jflaxit run fashion-class --sample --epochs 3
 	@echo "That command is in $(BIN); for every run at once: $(BIN)/tensorboard --logdir log"
 
 # The whole suite, against PyTorch, TensorFlow and the other real libraries.
