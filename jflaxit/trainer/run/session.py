@@ -30,7 +30,7 @@ class Session:
         self.saving = Saving(self.folder.store)
         self.is_live = self.is_quiet = False
         self._interrupts = Interrupts()
-        #: The trainer as this session found it.
+        #: The trainer as this call of `train()` found it.
         self._start = Snapshot()
         self._latest_at_start: Snapshot | None = None
         #: After a failure, where the logs must be cut before the run goes on; and whether steps are unsaved.
