@@ -48,7 +48,7 @@ class Compiler:
             # A whole step nearly always reads these, and finding each out would take a trace of its own.
             kinds = (Model, Optimizer) if training else (Model,)
             reads = [k for k, value in vars(self.host).items() if is_whole_step and isinstance(value, kinds)]
-            job = Job(self.host, self.history, training, reads)
+            job = Job(self.host, self.history, training, self.lowering.is_for_cpu(self.placement), reads)
             self._jobs[key, training] = job, deque(maxlen=_MAX_PROGRAMS)
         return self._jobs[key, training]
 

@@ -84,8 +84,11 @@ def _upstream(equations: list[core.JaxprEqn], target: Any) -> list[core.JaxprEqn
     return found[::-1]
 
 
-def evaluate(closed: core.ClosedJaxpr) -> list[Any]:
-    """Evaluate a trace that has no inputs, computing the gradients that it requests."""
+def evaluate(closed: core.ClosedJaxpr, whole_first: bool) -> list[Any]:
+    """Evaluate a trace that has no inputs, computing the gradients that it requests.
+
+    With `whole_first` no weight is updated until the whole gradient is known, so none has to be copied.
+    """
     jaxpr = closed.jaxpr
     values = dict(zip(jaxpr.constvars, closed.consts, strict=True))
     # Markers stay out of `earlier`, so a gradient never flows through an earlier optimizer's update.
@@ -103,9 +106,10 @@ def evaluate(closed: core.ClosedJaxpr) -> list[Any]:
         later, on_path = set(map(id, dependent)), set(map(id, path))
         values |= _run(jaxpr, [each for each in waiting if id(each) not in later], values)
         waiting = [each for each in waiting if id(each) in later and id(each) not in on_path]
-        computed, gradient = _along(jaxpr, path, values, loss, params, equation.params["hook_name"])
+        computed, (grads, reached) = _along(jaxpr, path, values, loss, params, equation.params["hook_name"])
         values |= computed
-        values |= zip(equation.outvars, [*gradient[0], *map(jnp.asarray, gradient[1])], strict=True)
+        grads = jax.lax.optimization_barrier(grads) if whole_first else grads
+        values |= zip(equation.outvars, [*grads, *map(jnp.asarray, reached)], strict=True)
     values |= _run(jaxpr, waiting, values)
     return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in jaxpr.outvars]
 

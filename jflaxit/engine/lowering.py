@@ -17,13 +17,19 @@ class Lowering:
     fast_cpu: bool = True
     precision: str = "float32"
 
+    def is_for_cpu(self, placement: Placement) -> bool:
+        return self.fast_cpu and placement.is_one_cpu
+
     def rewrite(self, jaxpr: core.ClosedJaxpr, placement: Placement) -> core.ClosedJaxpr:
-        if self.precision == "bfloat16":
-            jaxpr = jax.make_jaxpr(partial(evaluate_in_bfloat16, jaxpr))(*jaxpr.in_avals)
-        if self.fast_cpu and placement.is_one_cpu:
+        is_for_cpu = self.is_for_cpu(placement)
+        if is_for_cpu:
             fastcpu.keep_freed_memory()
             jaxpr = jax.make_jaxpr(partial(fastcpu.evaluate, jaxpr))(*jaxpr.in_avals)
+        if self.precision == "bfloat16":
+            # A CPU has no routine for 16-bit convolutions, so rounding their operands would only cost time.
+            narrowed = partial(evaluate_in_bfloat16, jaxpr, with_convolutions=not is_for_cpu)
+            jaxpr = jax.make_jaxpr(narrowed)(*jaxpr.in_avals)
         return jaxpr
 
     def compiler_options(self, placement: Placement) -> dict[str, Any] | None:
-        return fastcpu.COMPILER_OPTIONS if self.fast_cpu and placement.is_one_cpu else None
+        return fastcpu.COMPILER_OPTIONS if self.is_for_cpu(placement) else None

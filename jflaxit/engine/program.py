@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jflaxit import fastcpu
 from jflaxit.devices import Placement
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.jaxprs import same_computation
@@ -43,6 +44,7 @@ class Program:
         may_loop: bool,
         earlier: Sequence["Program"],
     ) -> None:
+        self._runs_at_once = lowering.is_for_cpu(placement) and fastcpu.needs_much_scratch(trace.jaxpr)
         trace = replace(trace, jaxpr=lowering.rewrite(trace.jaxpr, placement))
         self.trace, self._placement, self._lowering = trace, placement, lowering
         self._written = [trace.cells[index] for index in trace.written]
@@ -55,7 +57,7 @@ class Program:
         # Plain Python must be able to read what a single call gives it, even in a run of several processes.
         may_spread = may_loop
         may_loop = may_loop and placement.is_one_cpu and not (self.is_stateful or trace.conditions)
-        self.capacity = capacity_for(trace) if may_loop else 1
+        self.capacity = capacity_for(trace) if may_loop and not self._runs_at_once else 1
         twin = next((other for other in earlier if self._is_twin(other)), None)
         self.is_new = twin is None
         self._compiled: Any = twin._compiled if twin else self._compile(may_spread)
@@ -71,7 +73,8 @@ class Program:
         by_index = dict(zip([*self.trace.written, *self._read], [*written, *kept], strict=True))
         inputs = ([by_index[index] for index in sorted(by_index)], arguments, clock, batch)
         outputs = core.jaxpr_as_fun(self.trace.jaxpr)(*jax.tree.leaves(inputs))
-        return jax.tree.unflatten(jax.tree.structure(self.trace.outputs), outputs)
+        *others, result = jax.tree.unflatten(jax.tree.structure(self.trace.outputs), outputs)
+        return *others, (result, fastcpu.on_calling_thread(clock[-1] < 0)) if self._runs_at_once else result
 
     def _compile(self, may_spread: bool) -> Any:
         cells, arguments, clock, batch = self.trace.inputs
@@ -120,6 +123,10 @@ class Program:
         )
         if is_loop:
             cells, assigned, records, result = stacker.call(call, batches, self.capacity)
+        elif self._runs_at_once:
+            batch = jax.device_put(batches[0].arrays, self._placement.whole)
+            jax.block_until_ready((call.args, batch))
+            cells, assigned, records, (result, _) = call(batch)
         else:
             cells, assigned, records, result = call(list(map(self._placed, batches[0].arrays)))
         for cell, value in zip(self._written, cells, strict=True):

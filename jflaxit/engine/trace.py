@@ -57,6 +57,7 @@ class Job:
     host: Watched
     history: History
     training: bool
+    is_for_cpu: bool
     #: The trainer's attributes that it reads, in the order found. Earlier surveys are prefixes of later ones.
     reads: list[Any] = field(default_factory=list)
     #: Paths of changing values that it needs as Python values, as in `if self.current_epoch > 2`.
@@ -218,7 +219,7 @@ class _Tracing:
                 self._found["last_step"] = _check_integer(leaf.path, growth_of(second, stand_in))
         # Custom derivative rules run only now, and may read the trainer too.
         with self._standing_in(values, stand_ins):
-            return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(second))
+            return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(second, self._job.is_for_cpu))
 
     @contextmanager
     def _standing_in(self, values: list, stand_ins: list[tuple[Leaf, Any]]) -> Iterator[Watch]:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.windows import written_out
 
 # Threefry-2x32 with 20 rounds: Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
@@ -32,10 +32,10 @@ def _threefry(shape: tuple[int, ...], key: jax.Array) -> jax.Array:
     return written_out(left ^ right).reshape(shape)
 
 
-def random_bits(equation: core.JaxprEqn, _: dict) -> tuple[Callable, list] | None:
+def random_bits(equation: core.JaxprEqn, _: Graph) -> Replacement | None:
     avals: list[Any] = [equation.invars[0].aval, equation.outvars[0].aval]
     key, bits = avals
     is_default = str(key.dtype) == "key<fry>" and jax.threefry_partitionable.value
     if not is_default or key.shape or bits.dtype != jnp.uint32 or not _MIN_SIZE <= bits.size < 1 << 32:
         return None
-    return functools.partial(_threefry, bits.shape), equation.invars
+    return Replacement(functools.partial(_threefry, bits.shape), equation.invars)

@@ -1,9 +1,8 @@
-"""Which form computes a convolution, decided from its shapes alone."""
+"""Replaces a convolution, in whatever layout, by the form that `choice` picks for it."""
 
 import functools
-from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,61 +10,9 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu import depthwise, direct, grouped, patches, winograd
-from jflaxit.fastcpu.layer import Layer, Product, exchange_channels, mirror, recognize
-
-# Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
-_MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
-_THIN = 4
-
-
-def _winograd_wins(layer: Layer) -> bool:
-    if not winograd.fits(layer):
-        return False
-    rows, columns = map(winograd.tiling, layer.plane)
-    points, tiles = rows.points * columns.points, layer.batch * rows.tiles * columns.tiles
-    before = layer.phases * layer.before
-    if points * max(tiles * before, tiles * layer.after, before * layer.after) > _MAX_SCRATCH_ELEMENTS:
-        return False
-    # In multiply-adds of a matrix product, fitted to timings of all three products of a layer. A value's
-    # transform costs a few passes through memory and a row of each axis's matrix.
-    transform = (50 + 0.75 * (layer.rows.inputs + layer.columns.inputs)) * (1 if layer.phases > 1 else 0.8)
-    cost = points * (tiles * (before + layer.after) * transform + before * layer.after * (tiles + 30))
-    return cost < 0.85 * layer.positions * layer.taps * layer.before * (layer.after + 12)
-
-
-def choose(product: Product, may_round_more: bool) -> ModuleType:
-    """The module that computes `product` fastest."""
-    layer, role, _ = product
-    # Only XLA's convolution sends a gradient back through a dilated kernel.
-    has_taps = layer.taps <= _MAX_TAPS and not (layer.is_dilated and role == "input_gradient")
-    if layer.groups > 1:
-        is_depthwise = layer.groups == layer.before and layer.taps <= _MAX_TAPS
-        return depthwise if is_depthwise and (has_taps or layer.phases == 1) else grouped
-    if patches.is_whole_image(layer) or (has_taps and layer.taps == 1):
-        return patches
-    if may_round_more and _winograd_wins(layer):
-        return winograd
-    if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
-        return direct
-    if layer.before <= _THIN:
-        return patches if layer.taps * layer.before <= 100 else direct
-    is_small = layer.positions <= max(1024, 64 * layer.batch)
-    is_strided_gradient = role == "input_gradient" and layer.phases > 1 and layer.has_even_phases
-    return patches if is_small and is_strided_gradient else direct
-
-
-def _oriented(product: Product, is_reversed: bool) -> Product:
-    """At stride 1 a layer can be read from either end."""
-    layer, role, _ = product
-    if layer.phases > 1 or patches.is_whole_image(layer):
-        return product
-    if patches.is_whole_image(layer.mirrored()) or layer.after <= _THIN < layer.before:
-        return product.mirrored()
-    # A reversed kernel marks an input gradient, which can share work with the layer's other products.
-    if is_reversed and role == "forward" and not layer.before <= _THIN < layer.after:
-        return product.mirrored()
-    return product
+from jflaxit.fastcpu import choice, winograd
+from jflaxit.fastcpu.graph import Graph, Replacement
+from jflaxit.fastcpu.layer import Product, exchange_channels, mirror, recognize
 
 
 def _order(spec: tuple[int, ...], names: str) -> list[int]:
@@ -73,31 +20,63 @@ def _order(spec: tuple[int, ...], names: str) -> list[int]:
     return [axis for name in names for axis in {"a": spec[:1], "b": spec[1:2], "s": spec[2:]}[name]]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
-def _compute(
-    form: ModuleType, product: Product, numbers: Any, is_reversed: bool, dtype: Any, *operands: jax.Array
-) -> jax.Array:
-    (layer, role, is_mirrored), (lhs, rhs) = product, operands
+class _Equation(NamedTuple):
+    """All that is static about a convolution."""
 
-    def arranged(array: jax.Array, spec: tuple[int, ...], names: str) -> jax.Array:
-        array = array.astype(jnp.float32).transpose(_order(spec, names))
-        return array if array.ndim == 4 else jnp.expand_dims(array, names.index("s"))
+    form: ModuleType
+    product: Product
+    numbers: Any
+    #: Whether its second operand is to be reversed in space.
+    is_reversed: bool
+    dtype: Any
 
-    if role == "kernel_gradient":
-        x, y = arranged(lhs, numbers.lhs_spec, "bsa"), arranged(rhs, numbers.rhs_spec, "bsa")
-        y = jnp.flip(y, (1, 2)) if is_reversed else y
-        w = form.kernel_gradient(layer, *((y, x) if is_mirrored else (x, y)))
-        result, names = mirror(w, layer.groups) if is_mirrored else w, "sab"
+    @property
+    def operands(self) -> list[tuple[str, tuple[int, ...], str]]:
+        """For each: which of the layer's arrays it is, its axes, and their order in that array."""
+        lhs, rhs, _ = self.numbers
+        if self.product.role != "kernel_gradient":
+            return [("x" if self.product.role == "forward" else "y", lhs, "asb"), ("w", rhs, "sba")]
+        first, second = "yx" if self.product.is_mirrored else "xy"
+        return [(first, lhs, "bsa"), (second, rhs, "bsa")]
+
+    def arranged(self, *operands: jax.Array) -> dict[str, jax.Array]:
+        layer, _, is_mirrored = self.product
+        arrays = {}
+        for array, (name, spec, axes) in zip(operands, self.operands, strict=True):
+            array = array.astype(jnp.float32).transpose(_order(spec, axes))
+            arrays[name] = array if array.ndim == 4 else jnp.expand_dims(array, axes.index("s"))
+        if name == "w":
+            w = jnp.flip(arrays["w"], (0, 1)) if self.is_reversed != is_mirrored else arrays["w"]
+            arrays["w"] = exchange_channels(w, layer.groups) if is_mirrored else w
+        elif self.is_reversed:
+            arrays[name] = jnp.flip(arrays[name], (1, 2))
+        return arrays
+
+    def placed(self, result: jax.Array) -> jax.Array:
+        """From the layer's layout to the equation's."""
+        layer, role, is_mirrored = self.product
+        axes = "sab" if role == "kernel_gradient" else "asb"
+        result = mirror(result, layer.groups) if is_mirrored and role == "kernel_gradient" else result
+        result = result if len(self.numbers.out_spec) == 4 else result.squeeze(axes.index("s"))
+        return result.transpose(np.argsort(_order(self.numbers.out_spec, axes))).astype(self.dtype)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _compute(equations: tuple[_Equation, ...], *operands: jax.Array) -> Any:
+    """One product, or two that Winograd's form computes together."""
+    form, (layer, role, _) = equations[0][:2]
+    arrays: dict[str, jax.Array] = {}
+    for index, equation in enumerate(equations):
+        arrays |= equation.arranged(*operands[2 * index : 2 * index + 2])
+    if form is winograd:
+        results = winograd.products(layer, [equation.product.role for equation in equations], **arrays)
     else:
-        w = arranged(rhs, numbers.rhs_spec, "sba")
-        w = jnp.flip(w, (0, 1)) if is_reversed != is_mirrored else w
-        w = exchange_channels(w, layer.groups) if is_mirrored else w
-        result, names = getattr(form, role)(layer, arranged(lhs, numbers.lhs_spec, "asb"), w), "asb"
-    result = result if lhs.ndim == 4 else result.squeeze(names.index("s"))
-    return result.transpose(np.argsort(_order(numbers.out_spec, names))).astype(dtype)
+        results = [getattr(form, role)(layer, **arrays)]
+    results = [equation.placed(result) for equation, result in zip(equations, results, strict=True)]
+    return results if len(results) > 1 else results[0]
 
 
-def convolution(equation: core.JaxprEqn, makers: dict) -> tuple[Callable, list] | None:
+def _understood(equation: core.JaxprEqn, graph: Graph) -> tuple[_Equation, list] | None:
     params, (lhs, rhs) = equation.params, equation.invars
     avals: list[Any] = [lhs.aval, rhs.aval, equation.outvars[0].aval]
     product = recognize([aval.shape for aval in avals], params)
@@ -107,11 +86,40 @@ def convolution(equation: core.JaxprEqn, makers: dict) -> tuple[Callable, list] 
         return None
     if any(aval.dtype not in (jnp.float32, jnp.bfloat16) for aval in avals):
         return None
-    numbers = params["dimension_numbers"]
-    maker = None if isinstance(rhs, core.Literal) else makers.get(rhs)
-    is_reversed = False
+    numbers, maker, is_reversed = params["dimension_numbers"], graph.maker(rhs), False
     if maker and maker.primitive is lax.rev_p and {*maker.params["dimensions"]} == {*numbers.rhs_spec[2:]}:
         is_reversed, rhs = True, maker.invars[0]
-    product = _oriented(product, is_reversed)
-    form = choose(product, may_round_more=lax.Precision.HIGHEST not in precision)
-    return functools.partial(_compute, form, product, numbers, is_reversed, avals[2].dtype), [lhs, rhs]
+    product = choice.oriented(product, is_reversed)
+    form = choice.choose(product, may_round_more=lax.Precision.HIGHEST not in precision)
+    return _Equation(form, product, numbers, is_reversed, avals[2].dtype), [lhs, rhs]
+
+
+def _share_an_operand(first: tuple[_Equation, list], second: tuple[_Equation, list]) -> bool:
+    """Whether they are a layer's two gradients, from the same array in the same layout."""
+    (images, image_operands), (kernel, kernel_operands) = sorted(
+        [first, second], key=lambda each: each[0].product.role == "kernel_gradient"
+    )
+    if images.product.role == "kernel_gradient" or kernel.product.role != "kernel_gradient":
+        return False
+    if (images.form, images.product.layer) != (kernel.form, kernel.product.layer) or kernel.is_reversed:
+        return False
+    name, spec, axes = images.operands[0]
+    return any(
+        atom is image_operands[0] and (its_name, _order(its_spec, its_axes)) == (name, _order(spec, axes))
+        for atom, (its_name, its_spec, its_axes) in zip(kernel_operands, kernel.operands, strict=True)
+    )
+
+
+def convolution(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
+    if (mine := _understood(equation, graph)) is None:
+        return None
+    neighbours = [user for atom in mine[1] for user in graph.users(atom)] if mine[0].form is winograd else []
+    for other in neighbours:
+        if other.primitive is not equation.primitive or graph.is_computed(other.outvars[0]):
+            continue
+        theirs = _understood(other, graph)
+        if theirs and all(map(graph.is_computed, theirs[1])) and _share_an_operand(mine, theirs):
+            return Replacement(
+                functools.partial(_compute, (mine[0], theirs[0])), mine[1] + theirs[1], other.outvars
+            )
+    return Replacement(functools.partial(_compute, (mine[0],)), mine[1])

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase
 from jflaxit.fastcpu.windows import pad, spread, taps
 
+_VECTOR = 8
+
 
 def is_whole_image(layer: Layer) -> bool:
     return layer.positions == layer.batch and not layer.is_dilated
@@ -14,8 +16,12 @@ def is_whole_image(layer: Layer) -> bool:
 def _patches(layer: Layer, x: jax.Array) -> jax.Array:
     if is_whole_image(layer):
         x = pad(x, [(axis.low, axis.high) for axis in layer.axes])
-    else:
+    elif layer.before < _VECTOR:
         x = jnp.concatenate(taps(x, layer.axes), axis=-1)
+    else:
+        # XLA joins up to eight slices in one loop, unless that is along the last axis.
+        windows, count = taps(x, layer.axes), layer.columns.taps
+        x = jnp.stack([jnp.stack(windows[i : i + count], 3) for i in range(0, layer.taps, count)], 3)
     return x.reshape(layer.positions, -1)
 
 

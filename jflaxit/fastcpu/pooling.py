@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.windows import Axis, spread, taps, with_phases, written_out
 
 _MAX_TAPS = 27
@@ -64,7 +65,7 @@ def _spread_to_winners(
     return spread(lambda shift: jnp.where(winner == _tap_numbers(axes, shift), sent, 0), axes).astype(y.dtype)
 
 
-def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None) -> tuple[Callable, list] | None:
+def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None) -> Replacement | None:
     """JAX writes the gradient of a sum over windows as such a sum, over values with zeros between them."""
     if not maker or maker.primitive is not lax.pad_p or any(axis.stride * axis.dilation > 1 for axis in axes):
         return None
@@ -80,24 +81,26 @@ def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None) -> tuple[Callab
     )
     if math.prod(axis.shifts for axis in pooled) > _MAX_TAPS:
         return None
-    return functools.partial(_spread_evenly, pooled), [y]
+    return Replacement(functools.partial(_spread_evenly, pooled), [y])
 
 
-def pool(equation: core.JaxprEqn, makers: dict) -> tuple[Callable, list] | None:
+def pool(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     kind, (x,) = equation.primitive.name.removeprefix("reduce_window_"), equation.invars
     axes = _axes(x.aval, equation.outvars[0].aval, equation.params)
     if not axes or isinstance(x, core.Literal) or max(equation.params["base_dilation"]) > 1:
         return None
-    if kind == "sum" and (gradient := _sum_gradient(axes, makers.get(x))):
+    if kind == "sum" and (gradient := _sum_gradient(axes, graph.maker(x))):
         return gradient
     if math.prod(axis.taps for axis in axes) > _MAX_TAPS:
         return None
-    return functools.partial(_pool, tuple(axes), kind), [x]
+    return Replacement(functools.partial(_pool, tuple(axes), kind), [x])
 
 
-def pool_gradient(equation: core.JaxprEqn, _: dict) -> tuple[Callable, list] | None:
+def pool_gradient(equation: core.JaxprEqn, _: Graph) -> Replacement | None:
     y, x = equation.invars
     axes = _axes(x.aval, y.aval, equation.params)
     if not axes or math.prod(axis.taps for axis in axes) > _MAX_TAPS:
         return None
-    return functools.partial(_spread_to_winners, tuple(axes), equation.params["select_prim"]), [y, x]
+    return Replacement(
+        functools.partial(_spread_to_winners, tuple(axes), equation.params["select_prim"]), [y, x]
+    )

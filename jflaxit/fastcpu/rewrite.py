@@ -1,7 +1,6 @@
 """Evaluate a jaxpr with some of its equations replaced."""
 
 import functools
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -9,17 +8,17 @@ from jax.extend import core
 
 from jflaxit.fastcpu.bits import random_bits
 from jflaxit.fastcpu.convolution import convolution
+from jflaxit.fastcpu.graph import Graph, Rules
 from jflaxit.fastcpu.pooling import pool, pool_gradient
+from jflaxit.fastcpu.sums import reduce_sum
 
-#: Given an equation and the equation that made each variable, a rule returns a function with the variables
-#: to call it on, or None to keep XLA's own form.
-Rules = Mapping[str, Callable[[core.JaxprEqn, dict], tuple[Callable, list] | None]]
 _RULES: Rules = {
     "conv_general_dilated": convolution,
     "reduce_window_max": pool,
     "reduce_window_min": pool,
     "reduce_window_sum": pool,
     "select_and_scatter_add": pool_gradient,
+    "reduce_sum": reduce_sum,
     "random_bits": random_bits,
 }
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "scan", "while", "cond"}
@@ -46,24 +45,20 @@ def _rewritten(param: Any, rules: Rules) -> Any:
 
 def evaluate(closed: core.ClosedJaxpr, *args: Any, rules: Rules = _RULES) -> list[Any]:
     """What `jaxpr_as_fun(closed)(*args)` returns, up to rounding. Call it under `jax.jit`, for a CPU."""
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
-    makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
-
-    def read(atoms: Any) -> list[Any]:
-        return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
-
-    for equation in jaxpr.eqns:
-        primitive, params = equation.primitive, equation.params
-        rule = rules.get(primitive.name) if len(equation.outvars) == 1 else None
+    graph = Graph(closed, args)
+    for equation in closed.jaxpr.eqns:
+        primitive, params, variables = equation.primitive, equation.params, equation.outvars
+        rule = rules.get(primitive.name) if len(variables) == 1 else None
+        if rule and graph.is_computed(variables[0]):
+            continue
         with equation.ctx.manager:
-            if replacement := rule and rule(equation, makers):
-                function, operands = replacement
-                results = [function(*read(operands))]
+            if replacement := rule and rule(equation, graph):
+                result = replacement.function(*graph.read(replacement.operands))
+                results, variables = result if replacement.also else [result], [*variables, *replacement.also]
             else:
                 if primitive.name in _CALLS:
                     params = {name: _rewritten(param, rules) for name, param in params.items()}
-                result = primitive.bind(*read(equation.invars), **primitive.get_bind_params(params))
+                result = primitive.bind(*graph.read(equation.invars), **primitive.get_bind_params(params))
                 results = result if primitive.multiple_results else [result]
-        values.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars)
+        graph.values.update(zip(variables, results, strict=True))
+    return graph.read(closed.jaxpr.outvars)

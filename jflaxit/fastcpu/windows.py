@@ -46,10 +46,7 @@ def total(terms: Iterable[jax.Array]) -> jax.Array:
 
 def written_out(x: jax.Array) -> jax.Array:
     """`x`, computed once and stored, where XLA would compute each element again for each of its uses."""
-    if jax.__version_info__ >= (0, 12):
-        return lax.optimization_barrier(x)
-    # Older releases drop barriers before they fuse, but fuse nothing across a branch.
-    return lax.cond(lax.optimization_barrier(True), lambda x: x, jax.numpy.zeros_like, x)
+    return lax.optimization_barrier(x)
 
 
 def pad(x: jax.Array, widths: Iterable[tuple[int, int]], fill: float = 0) -> jax.Array:

@@ -1,126 +1,86 @@
 """A layer's products with fewer multiplications, by Toom-Cook (Winograd) filtering.
 
-A tile of outputs and the kernel are taken as polynomials and evaluated at a few points, where the
-convolution is one matrix product over the channels for each point. Along each axis a matrix takes inputs,
-kernel or outputs to the points, and its transpose takes them back. Padding, strides and tiles all lie in
-those matrices, so every step is a matrix product, and XLA shares the transforms between the three products.
+At each of the points that `tiles` evaluates at, the convolution is one matrix product over the channels.
 """
 
 import functools
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax import lax
 
-from jflaxit.fastcpu.layer import Layer
-from jflaxit.fastcpu.windows import Axis
+from jflaxit.fastcpu.layer import Layer, Role
+from jflaxit.fastcpu.tiles import from_points, kernel_matrix, most_points, tilings, to_points
+from jflaxit.fastcpu.windows import pad
 
-# With infinity, six points. Rounding errors grow quickly with more.
-_POINTS = (0, 1, -1, 2, -0.5)
+# A few images at a time keep their transforms in the cache, but a product needs enough rows to be fast.
+_CACHED_ELEMENTS, _MIN_ROWS = 1 << 21, 256
+# Mixed precision leaves these alone: the way back from the points would magnify its rounding.
+_product = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 def fits(layer: Layer) -> bool:
-    return not layer.is_dilated and all(axis.shifts < len(_POINTS) for axis in layer.plane)
+    return not layer.is_dilated and all(axis.shifts <= most_points(layer) - 2 for axis in layer.plane)
 
 
-class Tiling(NamedTuple):
-    tiles: int
-    length: int
-    points: int
+def points_and_tiles(layer: Layer) -> tuple[int, int]:
+    """Of one image."""
+    both = tilings(layer, True)
+    return math.prod(each.points for each in both), math.prod(each.tiles for each in both)
 
 
-def tiling(axis: Axis) -> Tiling:
-    longest = len(_POINTS) + 2 - axis.shifts if axis.shifts > 1 else 1
-    tiles = -(-axis.outputs // longest)
-    length = -(-axis.outputs // tiles)
-    return Tiling(tiles, length, length + axis.shifts - 1)
+def images_at_once(layer: Layer) -> int:
+    points, tiles = points_and_tiles(layer)
+    elements = points * tiles * (layer.phases * layer.before + layer.after)
+    aim = max(_CACHED_ELEMENTS // elements, -(-_MIN_ROWS // tiles))
+    if layer.batch <= 2 * aim:
+        return layer.batch
+    # The last few are filled up with blank images.
+    return min(range(-(-aim * 2 // 3), aim * 3 // 2 + 1), key=lambda n: (-layer.batch % n, abs(n - aim)))
 
 
-def _evaluation(points: int, coefficients: int) -> np.ndarray:
-    finite = np.vander(np.array(_POINTS[: points - 1], float), coefficients, increasing=True)
-    return np.vstack([finite, np.eye(coefficients)[-1]])
+def _at_points(layer: Layer, roles: Sequence[Role], arrays: dict[str, jax.Array]) -> dict[Role, jax.Array]:
+    """The kernel is given, and its gradient returned, at the points."""
+    x, y = (to_points(layer, name == "x", arrays[name]) if name in arrays else None for name in "xy")
+    results: dict[Role, jax.Array] = {}
+    if "forward" in roles:
+        results["forward"] = from_points(layer, False, _product("pti,pio->pto", x, arrays["w"]))
+    if "input_gradient" in roles:
+        results["input_gradient"] = from_points(layer, True, _product("pto,pio->pti", y, arrays["w"]))
+    if "kernel_gradient" in roles:
+        results["kernel_gradient"] = _product("pti,pto->pio", x, y)
+    return results
 
 
-class _Matrices(NamedTuple):
-    inputs: np.ndarray  # point, tile, phase, input
-    outputs: np.ndarray  # point, tile, 1, output
-    kernel: np.ndarray  # point, phase, tap
+def _in_turns(layer: Layer, roles: Sequence[Role], arrays: dict[str, jax.Array]) -> dict[Role, jax.Array]:
+    few = layer._replace(batch=images_at_once(layer))
+    if few == layer:
+        return _at_points(layer, roles, arrays)
+    widths = [(0, -layer.batch % few.batch), (0, 0), (0, 0), (0, 0)]
+    stacks = {k: pad(v, widths).reshape(-1, few.batch, *v.shape[1:]) for k, v in arrays.items() if k != "w"}
 
+    def turn(gradient: jax.Array, images: dict[str, jax.Array]) -> tuple[jax.Array, dict[Role, jax.Array]]:
+        results = _at_points(few, roles, arrays | images)
+        return gradient + results.pop("kernel_gradient", 0), results
 
-@functools.cache
-def _matrices(axis: Axis) -> _Matrices:
-    tiles, length, points = tiling(axis)
-
-    def picks(count: int, stride: int, low: int, size: int) -> np.ndarray:
-        place, tile, phase = np.ogrid[:count, :tiles, :stride]
-        return ((tile * length + place) * stride + phase - low)[..., None] == np.arange(size)
-
-    interpolation = np.linalg.inv(_evaluation(points, points)).T
-    taps = np.eye(axis.shifts * axis.stride, axis.taps).reshape(axis.shifts, axis.stride, -1)
-    matrices = (
-        np.tensordot(interpolation, picks(points, axis.stride, axis.low, axis.inputs), 1),
-        np.tensordot(_evaluation(points, length), picks(length, 1, 0, axis.outputs), 1),
-        np.tensordot(_evaluation(points, axis.shifts), taps, 1),
+    shape = (points_and_tiles(layer)[0], layer.phases * layer.before, layer.after)
+    gradient, parts = lax.scan(
+        turn, jnp.zeros(shape if "kernel_gradient" in roles else (), "float32"), stacks
     )
-    return _Matrices(*(matrix.round(12).astype(np.float32) for matrix in matrices))
+    results = {role: part.reshape(-1, *part.shape[2:])[: layer.batch] for role, part in parts.items()}
+    return results | {"kernel_gradient": gradient}
 
 
-def _flat(matrix: np.ndarray) -> np.ndarray:
-    return matrix.reshape(-1, matrix.shape[-1])
-
-
-def _each(matrix: np.ndarray, stack: jax.Array) -> jax.Array:
-    return jnp.broadcast_to(matrix, (len(stack), *matrix.shape)) @ stack
-
-
-# JAX may pass a constant as an argument, and XLA then merges two transforms only if they were given the very
-# same array. Under `jit` each transform is traced once, so they are.
-_once = functools.partial(jax.jit, static_argnums=(0, 1))
-
-
-@_once
-def _to_points(layer: Layer, side: str, x: jax.Array) -> jax.Array:
-    """From NHWC to point, tile and image, phase and channel."""
-    rows, columns = (getattr(_matrices(axis), side) for axis in layer.plane)
-    batch, height, width, channels = x.shape
-    x = _flat(rows) @ jax.lax.optimization_barrier(x).transpose(1, 2, 0, 3).reshape(height, -1)
-    x = _each(_flat(columns), x.reshape(len(x), width, -1))
-    x = x.reshape(*rows.shape[:3], *columns.shape[:3], batch, channels).transpose(0, 3, 1, 4, 6, 2, 5, 7)
-    return x.reshape(len(rows) * len(columns), -1, rows.shape[2] * columns.shape[2] * channels)
-
-
-@_once
-def _from_points(layer: Layer, side: str, x: jax.Array) -> jax.Array:
-    rows, columns = (getattr(_matrices(axis), side) for axis in layer.plane)
-    points, tiles, phases, size = zip(rows.shape, columns.shape, strict=True)
-    x = x.reshape(*points, *tiles, layer.batch, *phases, -1).transpose(0, 2, 5, 1, 3, 6, 4, 7)
-    x = _each(_flat(columns).T, x.reshape(len(_flat(rows)), len(_flat(columns)), -1))
-    x = _flat(rows).T @ x.reshape(len(x), -1)
-    return x.reshape(*size, layer.batch, -1).transpose(2, 0, 1, 3)
-
-
-def _kernel_matrix(layer: Layer) -> np.ndarray:
-    rows, columns = (_matrices(axis).kernel for axis in layer.plane)
-    return np.einsum("aph,bqw->abpqhw", rows, columns).reshape(-1, layer.taps)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _kernel(layer: Layer, w: jax.Array) -> jax.Array:
-    w = _kernel_matrix(layer) @ w.reshape(layer.taps, -1)
-    return w.reshape(-1, layer.phases * layer.before, layer.after)
-
-
-def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
-    return _from_points(layer, "outputs", _to_points(layer, "inputs", x) @ _kernel(layer, w))
-
-
-def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
-    x = jnp.einsum("pto,pio->pti", _to_points(layer, "outputs", y), _kernel(layer, w))
-    return _from_points(layer, "inputs", x)
-
-
-def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
-    x, y = _to_points(layer, "inputs", x), _to_points(layer, "outputs", y)
-    w = jnp.einsum("pti,pto->pio", x, y).reshape(-1, layer.before * layer.after)
-    return (_kernel_matrix(layer).T @ w).reshape(layer.kernel_shape)
+def products(layer: Layer, roles: Sequence[Role], **arrays: jax.Array) -> list[jax.Array]:
+    """Several of a layer's products at once, which share the transforms of `x`, `y` and `w`."""
+    matrix = kernel_matrix(layer)
+    if "w" in arrays:
+        w = _product("pt,tk->pk", matrix, arrays["w"].reshape(layer.taps, -1))
+        arrays["w"] = w.reshape(-1, layer.phases * layer.before, layer.after)
+    results = _in_turns(layer, roles, arrays)
+    if "kernel_gradient" in roles:
+        gradient = _product("tp,pk->tk", matrix.T, results["kernel_gradient"].reshape(len(matrix), -1))
+        results["kernel_gradient"] = gradient.reshape(layer.kernel_shape)
+    return [results[role] for role in roles]

@@ -5,7 +5,9 @@ import pytest
 from flax import nnx
 
 from jflaxit.dataset import DataLoadersFactory
+from jflaxit.engine.program import Program
 from jflaxit.errors import ConfigError
+from jflaxit.fastcpu import scratch
 from tests.helpers import Classifier, Net, assert_same, blobs, classifier, cross_entropy, weights
 
 
@@ -60,3 +62,18 @@ def test_bfloat16_rounds_the_operands_of_products_and_keeps_the_state_in_float32
 def test_a_precision_that_would_not_be_used_is_refused(tmp_path, options):
     with pytest.raises(ConfigError, match="float32"):
         classifier(tmp_path, **options)
+
+
+def test_a_step_with_much_scratch_runs_within_its_call_and_trains_the_same(tmp_path, monkeypatch):
+    plain, _ = convolutional(tmp_path / "a")
+    monkeypatch.setattr(scratch, "_LARGE_BYTES", 0)
+    finished, run = [], Program.run
+
+    def watched(*args):
+        results = run(*args)
+        finished.append(results[1].is_ready())
+        return results
+
+    monkeypatch.setattr(Program, "run", watched)
+    assert_same(plain, convolutional(tmp_path / "b")[0], 1e-6)
+    assert finished == [True] * 6

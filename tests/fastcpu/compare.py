@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jflaxit.fastcpu import evaluate
+from jflaxit.fastcpu import COMPILER_OPTIONS, evaluate
 
 # The tests compile hundreds of tiny programs.
-QUICK = {"xla_backend_optimization_level": 0}
+QUICK = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0}
 
 
 def normal(shape):

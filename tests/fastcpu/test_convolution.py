@@ -9,7 +9,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from jflaxit.fastcpu import convolution, depthwise, direct, evaluate, patches, winograd
+from jflaxit.fastcpu import choice, depthwise, direct, evaluate, patches, winograd
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 LAYOUTS = {
@@ -70,7 +70,7 @@ def check_form(form, case):
         return form if fits[form] else direct
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolution, "choose", choose)
+        patch.setattr(choice, "choose", choose)
         check(case)
 
 
@@ -85,13 +85,13 @@ def test_the_chosen_forms_give_xlas_values_and_gradients(case):
 
 
 @few
-@given(layers([(2, 3)], dilations=(1,)))
+@given(layers([(2, 3)], dilations=(1,), largest_kernel=6))
 def test_winograd_gives_xlas_values_and_gradients(case):
     check_form(winograd, case)
 
 
 @few
-@given(layers([(2, 3)], dilations=(1,), largest_kernel=3))
+@given(layers([(2, 3), (8, 3)], dilations=(1,), largest_kernel=3))
 def test_patches_give_xlas_values_and_gradients(case):
     check_form(patches, case)
 
@@ -119,14 +119,22 @@ def conv(x, w, stride=1, **options):
     return lax.conv_general_dilated(x, w, (stride, stride), "SAME", dimension_numbers=layout, **options)
 
 
+def rewritten(function, *shapes):
+    return str(
+        jax.make_jaxpr(fast(function))(*(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes))
+    )
+
+
 def forms_of(function, *shapes):
-    forms, choose = [], convolution.choose
+    forms, choose = {}, choice.choose
+
+    def note(product, **options):
+        return forms.setdefault(product, choose(product, **options))
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            convolution, "choose", lambda *args, **named: forms.append(choose(*args, **named)) or forms[-1]
-        )
-        jax.eval_shape(fast(function), *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes))
-    return forms
+        patch.setattr(choice, "choose", note)
+        rewritten(function, *shapes)
+    return list(forms.values())
 
 
 WIDE = (64, 8, 8, 128), (3, 3, 128, 128)
@@ -135,6 +143,29 @@ WIDE = (64, 8, 8, 128), (3, 3, 128, 128)
 def test_a_wide_layer_takes_winograd_and_stays_within_float32_rounding():
     assert forms_of(with_gradients(conv), *WIDE) == [winograd] * 3
     assert_equal_to_xla(with_gradients(conv), *map(normal, WIDE), tolerance=1e-5)
+
+
+def test_a_long_kernel_on_a_sequence_takes_more_points_and_stays_within_float32_rounding():
+    shapes = (32, 1, 64, 64), (1, 5, 64, 128)
+    assert forms_of(with_gradients(conv), *shapes) == [winograd] * 3
+    assert_equal_to_xla(with_gradients(conv), *map(normal, shapes), tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    "layer", [conv, partial(conv, stride=2), partial(lax.conv_transpose, strides=(2, 2), padding="SAME")]
+)
+def test_a_large_batch_goes_in_turns_with_both_gradients_in_one_loop(layer, monkeypatch):
+    monkeypatch.setattr(choice, "choose", lambda *_, **__: winograd)
+    monkeypatch.setattr(winograd, "images_at_once", lambda layer: 4)
+    shapes = (11, 6, 5, 2), (4, 3, 2, 3)
+    assert_equal_to_xla(with_gradients(layer), *map(normal, shapes))
+    assert rewritten(with_gradients(layer), *shapes).count("scan[") == 2
+
+
+def test_gradients_of_two_calls_with_one_kernel_are_not_mixed_up(monkeypatch):
+    monkeypatch.setattr(choice, "choose", lambda *_, **__: winograd)
+    twice = with_gradients(lambda x, w: conv(conv(x, w), w) + conv(x, w**2))
+    assert_equal_to_xla(twice, normal((2, 5, 5, 3)), normal((3, 3, 3, 3)))
 
 
 def test_the_highest_precision_rules_winograd_out():

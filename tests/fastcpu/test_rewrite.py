@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from jflaxit.fastcpu import convolution, winograd
+from jflaxit.fastcpu import choice, winograd
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 
@@ -36,7 +36,7 @@ def test_equations_inside_calls_loops_and_branches_are_replaced(name):
 
 @pytest.mark.parametrize("name", ["scan", "remat"])
 def test_a_form_with_constants_works_inside_them(name, monkeypatch):
-    monkeypatch.setattr(convolution, "choose", lambda *_, **__: winograd)
+    monkeypatch.setattr(choice, "choose", lambda *_, **__: winograd)
     assert_equal_to_xla(NESTED[name], *OPERANDS)
 
 

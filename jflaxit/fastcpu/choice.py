@@ -1,0 +1,61 @@
+"""Which form computes a convolution, decided from its shapes alone."""
+
+from types import ModuleType
+
+from jflaxit.fastcpu import depthwise, direct, grouped, patches, winograd
+from jflaxit.fastcpu.layer import Layer, Product
+
+# Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
+_MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
+_THIN = 4
+
+
+def _winograd_wins(layer: Layer) -> bool:
+    if not winograd.fits(layer):
+        return False
+    (points, tiles), before = winograd.points_and_tiles(layer), layer.phases * layer.before
+    weights = before * layer.after
+    if points * weights > _MAX_SCRATCH_ELEMENTS:
+        return False
+    # In multiply-adds of a matrix product, fitted to timings of all three products of a layer.
+    ours = points * (layer.batch * tiles * (3 * weights + 140 * (before + layer.after)) + 150 * weights)
+    plain = layer.taps * layer.before * (3 * layer.positions * (layer.after + 12) + 100 * layer.after)
+    return ours < 0.88 * plain
+
+
+def choose(product: Product, may_round_more: bool) -> ModuleType:
+    """The module that computes `product` fastest."""
+    layer, role, _ = product
+    # Only XLA's convolution sends a gradient back through a dilated kernel.
+    has_taps = layer.taps <= _MAX_TAPS and not (layer.is_dilated and role == "input_gradient")
+    if layer.groups > 1:
+        is_depthwise = layer.groups == layer.before and layer.taps <= _MAX_TAPS
+        return depthwise if is_depthwise and (has_taps or layer.phases == 1) else grouped
+    if patches.is_whole_image(layer) or (has_taps and layer.taps == 1):
+        return patches
+    if may_round_more and layer.before > _THIN and _winograd_wins(layer):
+        return winograd
+    if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
+        return direct
+    if layer.before <= _THIN:
+        return patches if layer.taps * layer.before <= 100 else direct
+    if role == "kernel_gradient":
+        # The direct form leaves its result transposed, which counts where the kernel is the largest array.
+        return patches if layer.positions <= 2 * layer.after else direct
+    if role == "forward" or layer.phases == 1:
+        return direct
+    is_small = layer.positions <= max(1024, 64 * layer.batch)
+    return patches if (is_small if layer.has_even_phases else layer.before < direct.CHANNELS) else direct
+
+
+def oriented(product: Product, is_reversed: bool) -> Product:
+    """At stride 1 a layer can be read from either end."""
+    layer, role, _ = product
+    if layer.phases > 1 or patches.is_whole_image(layer):
+        return product
+    if patches.is_whole_image(layer.mirrored()) or layer.after <= _THIN < layer.before:
+        return product.mirrored()
+    # A reversed kernel marks an input gradient, which can share work with the layer's other products.
+    if is_reversed and role == "forward" and not layer.before <= _THIN < layer.after:
+        return product.mirrored()
+    return product

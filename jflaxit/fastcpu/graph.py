@@ -1,0 +1,45 @@
+"""What a rule may know of the jaxpr around its equation, and what it answers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jax.extend import core
+
+
+class Graph:
+    """A jaxpr that is being evaluated in order."""
+
+    def __init__(self, closed: core.ClosedJaxpr, args: Sequence[Any]) -> None:
+        jaxpr = closed.jaxpr
+        self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
+        self._makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
+        self._users = defaultdict(list)
+        for equation in jaxpr.eqns:
+            for atom in equation.invars:
+                self._users[id(atom)].append(equation)
+
+    def maker(self, atom: Any) -> core.JaxprEqn | None:
+        return None if isinstance(atom, core.Literal) else self._makers.get(atom)
+
+    def users(self, atom: Any) -> list[core.JaxprEqn]:
+        return self._users[id(atom)]
+
+    def is_computed(self, atom: Any) -> bool:
+        return isinstance(atom, core.Literal) or atom in self.values
+
+    def read(self, atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, core.Literal) else self.values[atom] for atom in atoms]
+
+
+class Replacement(NamedTuple):
+    """`function` of the `operands` gives the equation's result or, with `also`, a list of results."""
+
+    function: Callable
+    operands: Sequence[Any]
+    #: The variables of later equations that are computed along with it.
+    also: Sequence[core.Var] = ()
+
+
+#: By primitive. A rule returns None to keep XLA's own form.
+Rules = Mapping[str, Callable[[core.JaxprEqn, Graph], Replacement | None]]

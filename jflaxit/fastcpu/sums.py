@@ -1,0 +1,50 @@
+"""The sums in the gradient of a normalization, without writing out the arrays that they sum."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+
+from jflaxit.fastcpu.graph import Graph, Replacement
+
+# A smaller array stays in the nearest caches.
+_MIN_SIZE = 1 << 16
+
+
+def _made_by(primitive: core.Primitive, atom: Any, graph: Graph) -> list[Any]:
+    maker = graph.maker(atom)
+    return list(maker.invars) if maker and maker.primitive is primitive else []
+
+
+def _varies_in(atom: Any, axes: tuple[int, ...]) -> bool:
+    return any(size > 1 for axis, size in enumerate(atom.aval.shape) if axis in axes)
+
+
+def _negated_scaled_sum(axes: tuple[int, ...], values: jax.Array, scale: jax.Array) -> jax.Array:
+    return -(values.sum(axes, keepdims=True) * scale).squeeze(axes)
+
+
+def _centred_sum(axes: tuple[int, ...], x: jax.Array, mean: jax.Array, gradient: jax.Array) -> jax.Array:
+    # A difference of its own is computed inside the sum. One shared with the forward pass would be stored.
+    return ((x - lax.optimization_barrier(mean)) * gradient).sum(axes)
+
+
+def reduce_sum(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
+    summed: Any = equation.invars[0]
+    shape, axes = summed.aval.shape, tuple(equation.params["axes"])
+    if summed.aval.dtype != jnp.float32 or summed.aval.size < _MIN_SIZE:
+        return None
+
+    def is_array_and_statistic(atoms: list[Any]) -> bool:
+        return bool(atoms) and atoms[0].aval.shape == shape and not _varies_in(atoms[1], axes)
+
+    for product in _made_by(lax.neg_p, summed, graph):
+        if is_array_and_statistic(factors := _made_by(lax.mul_p, product, graph)):
+            return Replacement(functools.partial(_negated_scaled_sum, axes), factors)
+    factors = _made_by(lax.mul_p, summed, graph)
+    if factors and is_array_and_statistic(terms := _made_by(lax.sub_p, factors[0], graph)):
+        return Replacement(functools.partial(_centred_sum, axes), [*terms, factors[1]])
+    return None

@@ -1,0 +1,140 @@
+"""Toom-Cook (Winograd) transforms: tiles of an image or a kernel, as polynomials evaluated at a few points.
+
+Each transform of an image is a weighted sum of slices along one axis, which XLA runs as one vector loop.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jflaxit.fastcpu.layer import Layer
+from jflaxit.fastcpu.windows import Axis, pad, total, written_out
+
+# The last point in use is infinity. Rounding errors grow quickly with more, and multiply over two axes.
+_POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
+_MOST_IN_A_PLANE, _MOST_IN_A_LINE = 6, 8
+
+
+class Tiling(NamedTuple):
+    """One axis of a layer's inputs or outputs, cut into `tiles`. Each phase of a stride is tiled apart."""
+
+    tiles: int
+    #: From one tile to the next. A tile of inputs is wider, since it overlaps the next.
+    length: int
+    points: int
+    is_input: bool
+    size: int
+    phases: int = 1
+    low: int = 0
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """By point and place in the tile."""
+        if self.is_input:
+            return np.linalg.inv(_evaluation(self.points, self.points)).T.round(12).astype(np.float32)
+        return _evaluation(self.points, self.length).astype(np.float32)
+
+    @property
+    def overlap(self) -> int:
+        """Into how many later tiles one reaches."""
+        return (self.points - 1) // self.length if self.is_input else 0
+
+    @property
+    def padding(self) -> tuple[int, int]:
+        places = (self.tiles - 1) * self.length + self.matrix.shape[1]
+        return self.low, places * self.phases - self.size - self.low
+
+
+def most_points(layer: Layer) -> int:
+    return _MOST_IN_A_LINE if min(axis.shifts for axis in layer.plane) == 1 else _MOST_IN_A_PLANE
+
+
+def tilings(layer: Layer, is_input: bool) -> list[Tiling]:
+    def along(axis: Axis) -> Tiling:
+        longest = most_points(layer) + 1 - axis.shifts if axis.shifts > 1 else 1
+        tiles = -(-axis.outputs // longest)
+        length = -(-axis.outputs // tiles)
+        extent = (axis.inputs, axis.stride, axis.low) if is_input else (axis.outputs, 1, 0)
+        return Tiling(tiles, length, length + axis.shifts - 1, is_input, *extent)
+
+    return [along(axis) for axis in layer.plane]
+
+
+def _evaluation(points: int, coefficients: int) -> np.ndarray:
+    finite = np.vander(np.array(_POINTS[: points - 1], float), coefficients, increasing=True)
+    return np.vstack([finite, np.eye(coefficients)[-1]])
+
+
+def kernel_matrix(layer: Layer) -> np.ndarray:
+    """From a kernel's taps to its points and phases."""
+    rows, columns = (
+        np.tensordot(
+            _evaluation(tiling.points, axis.shifts),
+            np.eye(axis.shifts * axis.stride, axis.taps).reshape(axis.shifts, axis.stride, -1),
+            1,
+        )
+        for axis, tiling in zip(layer.plane, tilings(layer, True), strict=True)
+    )
+    return np.einsum("aph,bqw->abqphw", rows, columns).reshape(-1, layer.taps).astype(np.float32)
+
+
+def _mix(weights: Sequence[np.ndarray], terms: Sequence[jax.Array], axis: int) -> jax.Array:
+    """Sums of the terms, by a vector of weights for each, along a new axis."""
+    shape = [-1 if each == axis else 1 for each in range(terms[0].ndim + 1)]
+    pairs = zip(weights, terms, strict=True)
+    return total(vector.reshape(shape) * jnp.expand_dims(term, axis) for vector, term in pairs)
+
+
+def _places(x: jax.Array, axis: int, tiling: Tiling) -> list[jax.Array]:
+    """For each place in a tile, its values, with `axis` split into tile and phase."""
+    x = x.reshape(*x.shape[:axis], -1, tiling.phases, *x.shape[axis + 1 :])
+    span = (tiling.tiles - 1) * tiling.length + 1
+    return [lax.slice_in_dim(x, at, at + span, tiling.length, axis) for at in range(tiling.matrix.shape[1])]
+
+
+def _joined(points: Sequence[jax.Array], axis: int, tiling: Tiling) -> jax.Array:
+    """The transpose of mixing the `_places`: overlapping tiles are added up."""
+    blocks = tiling.overlap + 1
+    matrix = np.pad(tiling.matrix, [(0, 0), (0, blocks * tiling.length - tiling.matrix.shape[1])])
+    weights, terms = [], []
+    for by, block in enumerate(np.split(matrix, blocks, axis=1)):
+        widths = [(by, tiling.overlap - by) if each == axis else (0, 0) for each in range(points[0].ndim)]
+        for vector, point in zip(block, points, strict=True):
+            if vector.any():
+                weights.append(vector)
+                terms.append(pad(point, widths))
+    x = _mix(weights, terms, axis + 1)
+    x = x.reshape(*x.shape[:axis], -1, *x.shape[axis + 3 :])
+    crop = (-tiling.low, tiling.low + tiling.size - x.shape[axis])
+    x = written_out(x) if len(terms) > 1 else x
+    return pad(x, [crop if each == axis else (0, 0) for each in range(x.ndim)])
+
+
+# JAX may pass a constant as an argument, and XLA then merges two transforms only if they were given the very
+# same array. Under `jit` each transform is traced once, so they are.
+_once = functools.partial(jax.jit, static_argnums=(0, 1))
+
+
+@_once
+def to_points(layer: Layer, is_input: bool, x: jax.Array) -> jax.Array:
+    """From NHWC to three axes: point; image and tile; phase and channel."""
+    rows, columns = tilings(layer, is_input)
+    x = written_out(pad(x, [(0, 0), rows.padding, columns.padding, (0, 0)]))
+    x = _mix(rows.matrix.T, [place.swapaxes(2, 3) for place in _places(x, 1, rows)], 0)
+    x = _mix(columns.matrix.T, _places(written_out(x) if rows.points > 1 else x, 3, columns), 1)
+    return x.reshape(rows.points * columns.points, layer.batch * rows.tiles * columns.tiles, -1)
+
+
+@_once
+def from_points(layer: Layer, is_input: bool, x: jax.Array) -> jax.Array:
+    """The transpose of `to_points`."""
+    rows, columns = tilings(layer, is_input)
+    tiles = (layer.batch, rows.tiles, columns.tiles)
+    x = x.reshape(rows.points, columns.points, *tiles, columns.phases, rows.phases, -1)
+    x = _joined([x[:, point] for point in range(columns.points)], 3, columns)
+    return _joined([x[point].swapaxes(2, 3) for point in range(rows.points)], 1, rows)

@@ -1,0 +1,21 @@
+import jax
+import pytest
+from flax import nnx
+
+from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
+
+
+def test_batch_norm_has_xlas_gradient_also_far_from_zero():
+    graph, state = nnx.split(nnx.BatchNorm(16, rngs=nnx.Rngs(0)))
+    layer = with_gradients(lambda x: nnx.merge(graph, state, copy=True)(x))
+    x = normal((4, 32, 32, 16)) + 5
+    assert_equal_to_xla(layer, x, tolerance=1e-4)
+    assert "optimization_barrier" in str(jax.make_jaxpr(fast(layer))(x))
+
+
+@pytest.mark.parametrize("shape", [(), (1, 256), (256, 1), (256, 256)])
+def test_a_factor_leaves_a_sum_only_where_it_is_constant(shape):
+    def sums(x, y, c):
+        return [each.sum(axes) for each in (-(x * c), (x - c) * y, (x - c) * c) for axes in (0, 1, (0, 1))]
+
+    assert_equal_to_xla(sums, normal((256, 256)) + 3, normal((256, 256)) ** 2, normal(shape) + 1)
