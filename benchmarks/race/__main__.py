@@ -2,11 +2,8 @@
 
 import json
 import math
-import os
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Collection
 from itertools import product
 from pathlib import Path
@@ -14,35 +11,20 @@ from typing import Annotated
 
 import typer
 
+from benchmarks.race.lanes import ENVIRONMENT, FailedRun, Lane, run_in_turns
 from benchmarks.race.report import Record, speed, table
 from benchmarks.race.runners import RUNNERS
 from benchmarks.race.workloads import WORKLOADS
 
-ROOT = Path(__file__).resolve().parents[2]
+STEADY_SECONDS = 2.5
 
 
-class FailedRun(Exception):
-    """A process failed, or did other work than it was given."""
-
-
-def call(python: str, module: str, *arguments: object, folder: str | None = None) -> str:
-    """Run a module of this package. Heavy work stays out of this process: children inherit its peak size."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu", "KERAS_BACKEND": "jax"}
-    if folder:  # No cache of compiled code outlives a measurement.
-        environment |= {"XDG_CACHE_HOME": folder, "KERAS_HOME": folder}
-        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+def call(python: str, module: str, *arguments: object) -> bytes:
     command = [python, "-m", f"benchmarks.race.{module}", *map(str, arguments)]
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise FailedRun(f"{' '.join(command)} ended with status {done.returncode}:\n{done.stderr[-3000:]}")
-    return done.stdout
+    return subprocess.check_output(command, env=ENVIRONMENT)
 
 
-def measure(python: str, runner: str, workload: str, scale: float, arrays: Path) -> Record:
-    with tempfile.TemporaryDirectory() as folder:
-        output, start = Path(folder, "measurement.json"), time.perf_counter()
-        call(python, "worker", runner, workload, scale, arrays, output, folder=folder)
-        record = {"process_seconds": time.perf_counter() - start} | json.loads(output.read_text())
+def checked(record: Record, workload: str) -> Record:
     if record["parameters"] != (expected := WORKLOADS[workload].parameters):
         raise FailedRun(f"It trained {record['parameters']:,} parameters, but the network has {expected:,}.")
     if not all(map(math.isfinite, record["valid_losses"])):
@@ -108,25 +90,27 @@ def race(
     # Not resolved: a virtual environment's interpreter is a link to the system's.
     pythons = [sys.executable, *(str(path.absolute()) for path in jax_python or [])]
     with_jax = {saved.jax_version(python): python for python in pythons}
-    lanes = [
+    entries = [
         (runner, jax, python)
         for runner in entrants
         for jax, python in (with_jax.items() if RUNNERS[runner].uses_jax else [(None, sys.executable)])
     ]
     for turn, workload in product(range(1, rounds + 1), names):
-        # In both directions, so that a drift in the machine's speed favours nobody.
-        for runner, jax, python in lanes if turn % 2 else reversed(lanes):
+        lanes = []
+        # In both directions, so that no runner always follows the same one.
+        for runner, jax, python in entries if turn % 2 else reversed(entries):
             key = {"workload": workload, "runner": runner, "jax": jax, "round": turn, "scale": scale}
-            if saved.having(**key):
-                continue
+            if not saved.having(**key):
+                lanes.append((key, Lane(python, runner, workload, scale, arrays)))
+        run_in_turns([lane for _, lane in lanes], STEADY_SECONDS * scale)
+        for key, lane in lanes:
             try:
-                record = key | measure(python, runner, workload, scale, arrays)
-                saved.add(record)
-                outcome = f"{speed(record):,.0f} samples/s, {record['process_seconds']:.1f} s"
+                saved.add(record := key | checked(lane.result(), workload))
+                outcome = f"{speed(record):,.0f} samples/s"
             except FailedRun as error:
                 failures, outcome = failures + 1, f"FAILED. {error}"
-            on_jax = f" on JAX {jax}" if jax else ""
-            print(f"Round {turn}, {workload}, {runner}{on_jax}: {outcome}", file=sys.stderr)
+            on_jax = f" on JAX {key['jax']}" if key["jax"] else ""
+            print(f"Round {turn}, {workload}, {key['runner']}{on_jax}: {outcome}", file=sys.stderr)
     print(table(saved.having(scale=scale), max(record.get("peak_flops", 0) for record in saved.records)))
     if failures:
         sys.exit(f"{failures} measurements failed and are not in the table. A rerun tries them again.")

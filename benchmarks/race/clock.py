@@ -1,27 +1,24 @@
-"""Times whole epochs from inside a runner, and tells a slow one when to stop."""
+"""How a runner tells the race that an epoch has ended, and learns whether to start another."""
 
-import time
-from itertools import pairwise
+import os
+import select
+import sys
 
 
 class Clock:
-    def __init__(self, epochs: int, steady_limit: float) -> None:
-        self._epochs, self._steady_limit = epochs, steady_limit
-        self._marks = [time.perf_counter()]
+    """The race keeps the time, since it suspends this process whenever another has its turn."""
+
+    def __init__(self) -> None:
+        self._to_race = os.dup(1)
+        os.dup2(2, 1)  # Whatever a runner prints goes with its errors.
         self.valid_losses: list[float] = []
 
     def end_epoch(self, valid_loss: float) -> None:
         """Call it at the same point of every epoch. Reading the loss waits for all queued work."""
         self.valid_losses.append(float(valid_loss))
-        self._marks.append(time.perf_counter())
-
-    @property
-    def seconds(self) -> list[float]:
-        """Of each epoch. The first includes building and compiling."""
-        return [end - start for start, end in pairwise(self._marks)]
+        os.write(self._to_race, b".")
 
     @property
     def is_done(self) -> bool:
-        steady = self.seconds[1:]
-        is_slow = bool(steady) and sum(steady) + steady[-1] > self._steady_limit
-        return is_slow or len(self.seconds) >= self._epochs
+        is_input_closed = bool(select.select([sys.stdin], [], [], 0)[0])
+        return is_input_closed and len(self.valid_losses) > 1

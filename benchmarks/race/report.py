@@ -12,16 +12,16 @@ COLUMNS = ("Workload", "Runner", "JAX", "Samples/s", "Ratio", "Process, s", "Mem
 LEGEND = """\
 Medians. Samples/s: training samples over the time of the epochs after the first, with validation and logging.
 Ratio: to the fastest of jdit, Lightning and Keras (for a JAX runner, Keras on the same JAX).
-Process: start to exit, with compilation; ~ adds the samples that a slow runner skipped, at its steady speed.
+Process: the measured start, first epoch and exit, plus the rest of ten epochs at the steady speed.
 Memory: the peak resident size, with the data. Of peak: useful products, against {:,.0f} GFLOP/s."""
 
 
 def speed(record: Record) -> float:
-    return record["samples"] / mean(record["epoch_seconds"][1:])
+    return record["samples"] / mean(record["epoch_seconds"])
 
 
 def _whole_seconds(record: Record) -> float:
-    return record["process_seconds"] + record["skipped_samples"] / speed(record)
+    return record["fixed_seconds"] + record["later_samples"] / speed(record)
 
 
 def _rows(workload: str, records: list[Record], peak_flops: float) -> list[tuple[str, ...]]:
@@ -36,11 +36,11 @@ def _rows(workload: str, records: list[Record], peak_flops: float) -> list[tuple
             for (other, its_jax), value in speeds.items()
             if RUNNERS[other].is_rival and (jax == its_jax or None in (jax, its_jax))
         ]
-        own, about = speeds[runner, jax], "~" if any(run["skipped_samples"] for run in runs) else ""
+        own = speeds[runner, jax]
         figures = (
             f"{own:,.0f}",
             f"{own / max(rivals):.2f}" if rivals else "",
-            f"{about}{median(map(_whole_seconds, runs)):.1f}",
+            f"{median(map(_whole_seconds, runs)):.1f}",
             f"{median(run['peak_bytes'] for run in runs) / 1e6:,.0f}",
             f"{own * runs[0]['flops_per_sample'] / peak_flops:.0%}",
         )

@@ -1,6 +1,6 @@
-"""One measurement, in a process of its own: `worker RUNNER WORKLOAD SCALE ARRAYS OUTPUT`.
+"""One measurement, in a process of its own: `worker RUNNER WORKLOAD SCALE ARRAYS`.
 
-It writes its logs into the working folder.
+It writes its logs and `result.json` into the working folder.
 """
 
 import importlib
@@ -14,10 +14,7 @@ from typing import Any
 from benchmarks.race import data
 from benchmarks.race.clock import Clock
 from benchmarks.race.runners import RUNNERS
-from benchmarks.race.workloads import WORKLOADS
-
-#: At scale 1, a runner starts no epoch that would take its steady time past this.
-STEADY_SECONDS = 2.5
+from benchmarks.race.workloads import REPORTED_EPOCHS, WORKLOADS
 
 
 def hide(packages: tuple[str, ...]) -> None:
@@ -36,14 +33,13 @@ def measure(runner: str, name: str, scale: float, arrays: Path) -> dict[str, Any
     whole = WORKLOADS[name].scaled(scale)
     workload = whole.scaled(whole.plain_xla_share) if RUNNERS[runner].is_plain_xla else whole
     train, valid = data.load(arrays, workload)
-    clock = Clock(workload.epochs, STEADY_SECONDS * scale)
+    clock = Clock()
     parameters = module.run(workload, train, valid, clock)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "parameters": parameters,
         "samples": workload.samples,
-        "epoch_seconds": clock.seconds,
-        "skipped_samples": whole.epochs * whole.samples - len(clock.seconds) * workload.samples,
+        "later_samples": REPORTED_EPOCHS * whole.samples - workload.samples,
         "valid_losses": clock.valid_losses,
         "flops_per_sample": workload.flops_per_sample,
         "peak_bytes": peak,
@@ -51,6 +47,7 @@ def measure(runner: str, name: str, scale: float, arrays: Path) -> dict[str, Any
 
 
 if __name__ == "__main__":
-    runner, name, scale, arrays, output = sys.argv[1:]
+    runner, name, scale, arrays = sys.argv[1:]
     hide(RUNNERS[runner].hidden)
-    Path(output).write_text(json.dumps(measure(runner, name, float(scale), Path(arrays))))
+    result = measure(runner, name, float(scale), Path(arrays))
+    Path("result.json").write_text(json.dumps(result))

@@ -25,6 +25,8 @@ LATENT = (1, 1, 256)
 SHAPES = {"images": (32, 32, 1), "text": (128,)}
 #: Every runner uses Adam at this rate, with PyTorch's other defaults.
 RATE = 2e-4
+#: The race ends a run long before the first. The time of a whole process is given for the second.
+MOST_EPOCHS, REPORTED_EPOCHS = 30, 10
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,6 @@ class Workload:
     networks: tuple[Network, ...]
     batch: int
     steps: int
-    #: The first, which compiles, is among them.
-    epochs: int = 3
     data: str = "images"
     #: Keras and bare Flax run this share of each epoch where XLA's own convolutions are several times slower.
     #: Neither has work for each epoch that a shorter one would magnify.
@@ -132,7 +132,7 @@ DEPTHWISE = (
 TEXT = (Embed(TOKENS, 64), Conv(64, 128, (5,)), Relu(), MaxOverSequence(), Dense(128, CLASSES))
 
 WORKLOADS = {
-    "mlp": Workload("classify", (MLP,), batch=64, steps=936, epochs=4, keras_steps_per_execution=26),
+    "mlp": Workload("classify", (MLP,), batch=64, steps=936, keras_steps_per_execution=26),
     "cnn4": Workload("classify", (CNN,), batch=4, steps=216, torch_channels_last=False),
     "cnn64": Workload("classify", (CNN,), batch=64, steps=24, plain_xla_share=1 / 2),
     "gan": Workload("generate", (GENERATOR, DISCRIMINATOR), batch=64, steps=4),

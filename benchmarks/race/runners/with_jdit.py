@@ -11,7 +11,7 @@ from benchmarks.race.clock import Clock
 from benchmarks.race.data import Split
 from benchmarks.race.runners import torch_parts as parts
 from benchmarks.race.runners.gan_losses import both_losses, discriminator_loss, generator_loss
-from benchmarks.race.workloads import CLASSES, LATENT, Workload
+from benchmarks.race.workloads import CLASSES, LATENT, MOST_EPOCHS, Workload
 
 
 class InMemory(DataLoadersFactory):
@@ -85,5 +85,5 @@ def run(workload: Workload, train: Split, valid: Split, clock: Clock) -> int:
     modules = parts.build_all(workload)
     nets = [Model(module, init_method=None) for module in modules]
     opts = [Optimizer(net.parameters(), "Adam", **parts.ADAM) for net in nets]
-    Trainer("log", workload.epochs, [], *nets, *opts, InMemory(workload, train, valid), *arguments).train()
+    Trainer("log", MOST_EPOCHS, [], *nets, *opts, InMemory(workload, train, valid), *arguments).train()
     return parts.count_parameters(modules)

@@ -6,7 +6,7 @@ from benchmarks.race.clock import Clock
 from benchmarks.race.data import Split
 from benchmarks.race.runners.flax_parts import build_all, loss_of, metrics_of
 from benchmarks.race.runners.gan_losses import both_losses, discriminator_loss, generator_loss
-from benchmarks.race.workloads import CLASSES, LATENT, RATE, Workload
+from benchmarks.race.workloads import CLASSES, LATENT, MOST_EPOCHS, RATE, Workload
 from jflaxit import Model, Optimizer
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.trainer import AutoEncoderTrainer, ClassificationTrainer, GenerateGanTrainer
@@ -61,5 +61,5 @@ def run(workload: Workload, train: Split, valid: Split, clock: Clock) -> int:
     nets = [Model(module) for module in build_all(workload)]
     opts = [Optimizer(net.parameters(), "Adam", lr=RATE) for net in nets]
     data = DataLoadersFactory.from_datasets(train, valid, batch_size=workload.batch)
-    Trainer("log", workload.epochs, [], *nets, *opts, data, *arguments).train()
+    Trainer("log", MOST_EPOCHS, [], *nets, *opts, data, *arguments).train()
     return sum(net.num_params for net in nets)

@@ -11,7 +11,7 @@ from benchmarks.race import layers
 from benchmarks.race.clock import Clock
 from benchmarks.race.data import Split, initial_weights
 from benchmarks.race.runners.gan_losses import both_losses, discriminator_loss, generator_loss
-from benchmarks.race.workloads import LATENT, RATE, Workload
+from benchmarks.race.workloads import LATENT, MOST_EPOCHS, RATE, Workload
 
 
 def _convolution(layer: layers.Conv) -> Any:
@@ -153,7 +153,7 @@ def run(workload: Workload, train: Split, valid: Split, clock: Clock) -> int:
     model.fit(
         *data[0],
         batch_size=workload.batch,
-        epochs=workload.epochs,
+        epochs=MOST_EPOCHS,
         validation_data=data[1],
         verbose=0,
         callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=end_epoch)],

@@ -8,7 +8,7 @@ import torch
 from benchmarks.race.clock import Clock
 from benchmarks.race.data import Split
 from benchmarks.race.runners import torch_parts as parts
-from benchmarks.race.workloads import Workload
+from benchmarks.race.workloads import MOST_EPOCHS, Workload
 
 
 class Module(lightning.LightningModule):
@@ -38,7 +38,7 @@ def run(workload: Workload, train: Split, valid: Split, clock: Clock) -> int:
     module = Module(workload, clock)
     lightning.Trainer(
         accelerator="cpu",
-        max_epochs=workload.epochs,
+        max_epochs=MOST_EPOCHS,
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,

@@ -1,0 +1,94 @@
+"""Fresh processes that take turns of a fifth of a second, so that all meet the same noise."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from benchmarks.race.report import Record
+
+ROOT = Path(__file__).resolve().parents[2]
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu", "KERAS_BACKEND": "jax"}
+_TURN_SECONDS = 0.2
+
+
+class FailedRun(Exception):
+    """A process failed, or did other work than it was given."""
+
+
+class Lane:
+    """One worker. Heavy work stays out of this process, since children inherit its peak size."""
+
+    def __init__(self, python: str, *arguments: object) -> None:
+        self._command = [python, "-m", "benchmarks.race.worker", *map(str, arguments)]
+        self._folder = tempfile.TemporaryDirectory()
+        self._process: subprocess.Popen | None = None
+        #: The time that it has been let run, in all and at the end of each epoch.
+        self._seconds, self.marks = 0.0, []
+        self.has_ended = False
+
+    def _start(self) -> subprocess.Popen:
+        folder = self._folder.name
+        # No cache of compiled code outlives a measurement.
+        environment = ENVIRONMENT | {"XDG_CACHE_HOME": folder, "KERAS_HOME": folder}
+        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+        with Path(folder, "errors").open("w") as errors:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+            return subprocess.Popen(self._command, cwd=folder, env=environment, bufsize=0, **pipes)
+
+    def take_turn(self) -> None:
+        """Let it run for a turn, or until an epoch or the process ends."""
+        start = time.perf_counter()
+        process = self._process = self._process or self._start()
+        process.send_signal(signal.SIGCONT)
+        news = process.stdout.read(1) if select.select([process.stdout], [], [], _TURN_SECONDS)[0] else None
+        if news == b"":
+            process.wait()
+        process.send_signal(signal.SIGSTOP)
+        self._seconds += time.perf_counter() - start
+        self.has_ended = news == b""
+        if news:
+            self.marks.append(self._seconds)
+
+    @property
+    def steady_seconds(self) -> float:
+        return self._seconds - self.marks[0]
+
+    def ask_to_finish(self) -> None:
+        self._process.stdin.close()
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def result(self) -> Record:
+        with self._folder as folder:
+            if status := self._process.returncode:
+                raise FailedRun(
+                    f"It ended with status {status}:\n{Path(folder, 'errors').read_text()[-3000:]}"
+                )
+            epochs = [end - start for start, end in pairwise(self.marks)]
+            times = {"fixed_seconds": self._seconds - sum(epochs), "epoch_seconds": epochs}
+            return times | json.loads(Path(folder, "result.json").read_text())
+
+
+def run_in_turns(lanes: Sequence[Lane], steady_seconds: float) -> None:
+    """All finish their first epoch, then all train for as long, then each ends after its current epoch."""
+    try:
+        while starting := [lane for lane in lanes if not lane.marks and not lane.has_ended]:
+            for lane in starting:
+                lane.take_turn()
+        while running := [lane for lane in lanes if not lane.has_ended]:
+            lane = min(running, key=lambda lane: lane.steady_seconds)
+            if lane.steady_seconds > steady_seconds:
+                lane.ask_to_finish()
+            lane.take_turn()
+    finally:
+        for lane in lanes:
+            lane.kill()
