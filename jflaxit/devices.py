@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, make_single_device_sharding
 
+from jflaxit.checks import is_count
 from jflaxit.distributed import Team
 from jflaxit.errors import ConfigError
-from jflaxit.positions import is_count
 
 DeviceIds = Sequence[int] | str | None
 

@@ -1,22 +1,12 @@
 """Points in a run: an int stands for its multiples, a list for its members, None for never."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
+from jflaxit.checks import is_count
 from jflaxit.errors import ConfigError
 
 Positions = int | tuple[int, ...] | None
-
-
-def is_count(value: Any, minimum: int = 1) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum
-
-
-def checked_count(name: str, value: Any, minimum: int = 1) -> int:
-    if not is_count(value, minimum):
-        raise ConfigError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
-    return int(value)
 
 
 def checked_positions(name: str, value: Any) -> Positions:

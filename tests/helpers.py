@@ -29,6 +29,14 @@ class Net(nnx.Module):
         return self.head(self.features(x))
 
 
+class Convolutional(nnx.Module):
+    def __init__(self):
+        self.conv, self.head = nnx.Conv(1, 4, (3, 3), 2, rngs=nnx.Rngs(0)), Net().head
+
+    def __call__(self, x):
+        return self.head(nnx.max_pool(nnx.tanh(self.conv(x)), (2, 2), (2, 2)).reshape(len(x), 8))
+
+
 def blobs(count=24, seed=0):
     rng = np.random.default_rng(seed)
     labels = np.arange(count) % 3

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jflaxit.checks import holds_numbers
+
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "deque": deque}
 
 
@@ -64,7 +66,7 @@ def _encode_array(value: Any, arrays: list[Any]) -> Any:
     if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         arrays.append(jax.random.key_data(value))
         return ["key", len(arrays) - 1, str(jax.random.key_impl(value))]
-    if value.dtype.kind in "OSUMm":
+    if not holds_numbers(value):
         raise UnsavableError(f"array of {value.dtype}")
     arrays.append(value if isinstance(value, jax.Array) else np.array(value))
     kind = "jax" if isinstance(value, jax.Array) else "numpy" if isinstance(value, np.ndarray) else "scalar"

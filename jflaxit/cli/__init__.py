@@ -9,7 +9,7 @@ import typer
 
 from jflaxit.cli.fit import fit
 from jflaxit.cli.predict import predict
-from jflaxit.errors import JflaxitError
+from jflaxit.cli.report import one_line_reports
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -46,12 +46,9 @@ def run(
     from jflaxit.trainer import instances
 
     given = {key: value for key, value in {"nepochs": epochs, "data": data}.items() if value is not None}
-    try:
+    with one_line_reports():
         start = getattr(instances, _STARTERS[name])
         trainer = start(logdir=logdir, sample=sample, resume=resume, overwrite=overwrite, **given)
-    except (JflaxitError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(1) from error
     if name != "fashion-sweep":
         curves = trainer.history.get("Valid", {})
         results = ", ".join(f"{key} {values[-1]:.4g}" for key, values in curves.items())

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jflaxit.checks import checked_count
 from jflaxit.dataset import cifar, idx
-from jflaxit.dataset.checks import whole_number
 from jflaxit.dataset.factory import DataLoadersFactory
 from jflaxit.dataset.pixels import Labelled, PixelImages, TransformedImages
 from jflaxit.dataset.split import split_indices
@@ -29,7 +29,7 @@ class SmallImageSet(DataLoadersFactory):
         size: int = 32,
         **options: Any,
     ) -> None:
-        self._resize = whole_number("size", size, 1)
+        self._resize = checked_count("size", size, 1)
         super().__init__(root, batch_size, num_workers, shuffle, **options)
 
     @property

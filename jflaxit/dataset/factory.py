@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 
+from jflaxit.checks import checked_count
 from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
-from jflaxit.dataset.checks import whole_number
 from jflaxit.dataset.collate import detach
 from jflaxit.dataset.kinds import open_source
 from jflaxit.dataset.labels import class_labels, class_names_of
@@ -168,7 +168,7 @@ class DataLoadersFactory(ABC):
             (chain if chain.steps else None) if training else chain.evaluate if chain.fixed_steps else None
         )
         # Each split has its own seed, or a dataset that draws its samples would give all the same ones.
-        seed = whole_number("seed", self.seed, 0) + SPLITS.index(split)
+        seed = checked_count("seed", self.seed, 0) + SPLITS.index(split)
         if isinstance(dataset, DataLoader) and transform is None:
             return dataset
         if is_loader(dataset):

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jflaxit.checks import checked_count, holds_numbers
 from jflaxit.dataset import backends
-from jflaxit.dataset.checks import whole_number
 from jflaxit.dataset.collate import is_a, map_fields, take_rows
 from jflaxit.dataset.draws import TRANSFORM, jax_key
 from jflaxit.dataset.kinds import open_source
@@ -72,8 +72,8 @@ class DataLoader:
         self.backend, self.batch_size, self.shuffle, self.drop_last = backend, batch_size, shuffle, drop_last
         self.seed = seed if generator is None else _seed_of(generator)
         self.batch_transform, self.shard, self.shuffle_buffer = batch_transform, shard, shuffle_buffer
-        self.num_workers = whole_number("num_workers", num_workers, -1)
-        self.prefetch, self.device = whole_number("prefetch", prefetch, 0), device
+        self.num_workers = checked_count("num_workers", num_workers, -1)
+        self.prefetch, self.device = checked_count("prefetch", prefetch, 0), device
         self._plan()  # Refuses a bad setting now, not in the first epoch.
         self.source = open_source(dataset, batch_size is None, collate_fn, channels_last)
         self._dataset = dataset.dataset if dataset is self.source else dataset
@@ -94,7 +94,7 @@ class DataLoader:
 
     def seek(self, epoch: int, batch: int = 0) -> None:
         """Make the next iteration epoch `epoch`, starting at batch `batch`. Both count from 0."""
-        self._next = self._position = (whole_number("epoch", epoch, 0), whole_number("batch", batch, 0))
+        self._next = self._position = (checked_count("epoch", epoch, 0), checked_count("batch", batch, 0))
 
     def set_epoch(self, epoch: int) -> None:
         """PyTorch's name for `seek(epoch)`."""
@@ -138,9 +138,9 @@ class DataLoader:
         return self._run(replace(self._plan(), epoch=epoch, start=start))
 
     def _plan(self) -> Plan:
-        size = self.batch_size if self.batch_size is None else whole_number("batch_size", self.batch_size, 1)
+        size = self.batch_size if self.batch_size is None else checked_count("batch_size", self.batch_size, 1)
         buffer = (
-            None if self.shuffle_buffer is None else whole_number("shuffle_buffer", self.shuffle_buffer, 1)
+            None if self.shuffle_buffer is None else checked_count("shuffle_buffer", self.shuffle_buffer, 1)
         )
         if np.shape(self.shard) != (2,) or not 0 <= self.shard[0] < self.shard[1]:
             raise ConfigError(f"shard must be (index, count), with 0 <= index < count, not {self.shard!r}.")
@@ -149,7 +149,7 @@ class DataLoader:
                 f"batch_size={size} is shared by {self.shard[1]} shards. Make it a multiple of that."
             )
         return Plan(
-            size, self.shuffle, self.drop_last, whole_number("seed", self.seed, 0), self.shard, buffer
+            size, self.shuffle, self.drop_last, checked_count("seed", self.seed, 0), self.shard, buffer
         )
 
     def _run(self, plan: Plan) -> Batches:
@@ -206,9 +206,7 @@ def _prefetched(batches: Iterator[Any], ahead: int, device: Any) -> Iterator[Any
     """Start copies to the device early. JAX makes them in the background, so this needs no thread."""
 
     def put(field: Any) -> Any:
-        numeric = isinstance(field, jax.Array) or (
-            isinstance(field, np.ndarray) and field.dtype.kind not in "OSUMm"
-        )
+        numeric = isinstance(field, jax.Array) or (isinstance(field, np.ndarray) and holds_numbers(field))
         return jax.device_put(field, device) if numeric else field
 
     queue: deque[Any] = deque()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jflaxit.dataset.checks import whole_number
+from jflaxit.checks import checked_count
 from jflaxit.dataset.factory import DataLoadersFactory
 from jflaxit.dataset.pixels import TransformedImages, to_signed_unit
 from jflaxit.errors import DataError, MissingDataError, import_extra
@@ -36,7 +36,7 @@ class Lsun(DataLoadersFactory):
         size: int = 32,
         **options: Any,
     ) -> None:
-        self._resize, self._folder = whole_number("size", size, 1), Path(root).expanduser()
+        self._resize, self._folder = checked_count("size", size, 1), Path(root).expanduser()
         found = sorted(path.name.removesuffix("_train_lmdb") for path in self._folder.glob("*_train_lmdb"))
         self.class_names = [classes] if isinstance(classes, str) else list(classes or found or ["bedroom"])
         super().__init__(root, batch_size, num_workers, shuffle, **options)

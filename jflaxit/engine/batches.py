@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jflaxit.checks import holds_numbers
 from jflaxit.engine.values import Same
 from jflaxit.errors import DataError
 
@@ -44,7 +45,7 @@ class Batch:
         for leaf in leaves:
             if isinstance(leaf, np.generic) or (is_data and not isinstance(leaf, jax.Array)):
                 leaf = np.asarray(leaf)
-            if isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OSUMm":
+            if isinstance(leaf, np.ndarray) and holds_numbers(leaf):
                 self.arrays.append(_narrowed(leaf))
             elif isinstance(leaf, jax.Array):
                 self.arrays.append(leaf)

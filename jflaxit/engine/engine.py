@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from jflaxit.checks import checked_count
 from jflaxit.devices import Placement
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.compiler import Compiler, Runner
@@ -18,7 +19,6 @@ from jflaxit.engine.trace import Task
 from jflaxit.engine.watch import Watched
 from jflaxit.errors import ConfigError
 from jflaxit.optimizer import Optimizer
-from jflaxit.positions import checked_count
 from jflaxit.scope import activate, active_scope
 
 _STREAMS = ("idle", "training", "evaluation")

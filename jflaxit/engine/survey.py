@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from flax import nnx
 
+from jflaxit.checks import holds_numbers
 from jflaxit.engine.holders import (
     Holder,
     holder_of_arguments,
@@ -130,7 +131,7 @@ class Survey:
             return
         value, history = leaf.value, self._history
         is_flag_or_text = isinstance(value, bool) or (
-            isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "OSUMm"
+            isinstance(value, np.ndarray | np.generic) and not holds_numbers(value)
         )
         if leaf.put is not None and leaf.path not in self._constant and not is_flag_or_text:
             is_attribute = zone is Zone.TRAINER and leaf.path.removeprefix("self.") in self.names

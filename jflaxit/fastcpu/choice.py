@@ -38,7 +38,8 @@ def choose(product: Product, may_round_more: bool) -> ModuleType:
     if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
         return direct
     if layer.before <= _THIN:
-        return patches if layer.taps * layer.before <= 100 else direct
+        is_narrow = layer.before == 1 and layer.after <= 2 * _THIN and role != "input_gradient"
+        return patches if layer.taps * layer.before <= 100 and not is_narrow else direct
     if role == "kernel_gradient":
         # The direct form leaves its result transposed, which counts where the kernel is the largest array.
         return patches if layer.positions <= 2 * layer.after else direct

@@ -13,15 +13,21 @@ def is_whole_image(layer: Layer) -> bool:
     return layer.positions == layer.batch and not layer.is_dilated
 
 
+def _stacked(layer: Layer, windows: list[jax.Array], axis: int) -> jax.Array:
+    # XLA joins up to eight slices in one loop, unless that is along the last axis.
+    count = layer.columns.taps
+    return jnp.stack([jnp.stack(windows[i : i + count], axis) for i in range(0, layer.taps, count)], axis)
+
+
 def _patches(layer: Layer, x: jax.Array) -> jax.Array:
     if is_whole_image(layer):
         x = pad(x, [(axis.low, axis.high) for axis in layer.axes])
-    elif layer.before < _VECTOR:
-        x = jnp.concatenate(taps(x, layer.axes), axis=-1)
+    elif layer.before < _VECTOR and layer.taps > 1:
+        # So few channels would not fill a vector, so the copying runs along the image's rows.
+        windows = taps(x.transpose(3, 0, 1, 2), [layer.axes[-1], *layer.axes[:-1]])
+        return _stacked(layer, windows, 0).reshape(-1, layer.positions).T
     else:
-        # XLA joins up to eight slices in one loop, unless that is along the last axis.
-        windows, count = taps(x, layer.axes), layer.columns.taps
-        x = jnp.stack([jnp.stack(windows[i : i + count], 3) for i in range(0, layer.taps, count)], 3)
+        x = _stacked(layer, taps(x, layer.axes), 3)
     return x.reshape(layer.positions, -1)
 
 
@@ -43,4 +49,6 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     x, y = _patches(layer, x), y.reshape(layer.positions, -1)
     # The left operand is copied to be transposed, so it is the smaller one.
-    return (x.T @ y if x.size <= y.size else (y.T @ x).T).reshape(layer.kernel_shape)
+    return (x.T @ y if x.size <= y.size or layer.before < _VECTOR else (y.T @ x).T).reshape(
+        layer.kernel_shape
+    )

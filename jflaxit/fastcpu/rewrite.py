@@ -30,6 +30,10 @@ def _has_rule(equation: core.JaxprEqn, rules: Rules) -> bool:
     return name in rules or (name in _CALLS and any(_has_rule(each, rules) for each in inner))
 
 
+def has_convolution(jaxpr: core.Jaxpr) -> bool:
+    return any(_has_rule(equation, {"conv_general_dilated": convolution}) for equation in jaxpr.eqns)
+
+
 def _rewritten(param: Any, rules: Rules) -> Any:
     """A parameter of a call, a loop or a branch, with the jaxprs in it rewritten."""
     if type(param) is tuple:

@@ -4,7 +4,7 @@ Each transform of an image is a weighted sum of slices along one axis, which XLA
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -83,7 +83,7 @@ def kernel_matrix(layer: Layer) -> np.ndarray:
     return np.einsum("aph,bqw->abqphw", rows, columns).reshape(-1, layer.taps).astype(np.float32)
 
 
-def _mix(weights: Sequence[np.ndarray], terms: Sequence[jax.Array], axis: int) -> jax.Array:
+def _mix(weights: Iterable[np.ndarray], terms: Sequence[jax.Array], axis: int) -> jax.Array:
     """Sums of the terms, by a vector of weights for each, along a new axis."""
     shape = [-1 if each == axis else 1 for each in range(terms[0].ndim + 1)]
     pairs = zip(weights, terms, strict=True)

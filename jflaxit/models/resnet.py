@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from flax import nnx
 
+from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError
 from jflaxit.models.torch_weights import hub_weights, load_torch_weights
-from jflaxit.positions import checked_count
 
 _IMAGENET_CLASSES = 1000
 # ImageNet's statistics, for pixels in [-1, 1].

@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError, HookError
 from jflaxit.model import Parameters
 from jflaxit.optimizer.lookup import Factory, find_rule
 from jflaxit.optimizer.pytorch_rules import one_minus_power
-from jflaxit.positions import checked_count, checked_positions, fires_at, next_position
+from jflaxit.positions import checked_positions, fires_at, next_position
 from jflaxit.scope import Cell, traced_scope
 
 Tree = dict[str, Any]

@@ -9,9 +9,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from jflaxit.checks import is_count
 from jflaxit.errors import ConfigError
 from jflaxit.parallel.identity import digest, shown
-from jflaxit.positions import is_count
 
 #: These say where a run goes and not what it is, so a rerun may change them.
 _PLACEMENT = ("task_id", "gpu_ids_abs", "logdir")

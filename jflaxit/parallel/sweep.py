@@ -12,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 
+from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError, JflaxitError
 from jflaxit.logdir import RunFolder
 from jflaxit.parallel import report, resources
@@ -21,7 +22,6 @@ from jflaxit.parallel.plan import hparams_of, plan_runs
 from jflaxit.parallel.record import OUTPUT, Record, check_logdir, prepare_logdir
 from jflaxit.parallel.report import Row
 from jflaxit.parallel.schedule import held_signals, run_tasks
-from jflaxit.positions import checked_count
 
 _LOCAL_PROCESSES = 4
 _FAILURES_LISTED = 10

@@ -20,12 +20,16 @@ FILE_NAME = "predictor.safetensors"
 #: Stands in a logdir in place of the predictor, and says why there is none.
 FAILURE_NAME = "predictor-failed.txt"
 _VERSION_KEY = "jflaxit_predictor_version"
+#: The program for any number of rows on any device, and an optional faster one for one batch size on a CPU.
+ANYWHERE, ON_CPU = "program", "program.cpu"
+
+Programs = dict[str, jax.export.Exported]
 
 
 @dataclasses.dataclass
 class Bundle:
-    #: Takes `(weights, inputs)`, two lists of arrays. The inputs may have any number of rows.
-    program: jax.export.Exported
+    #: Each takes `(weights, inputs)`, two lists of arrays.
+    programs: Programs
     weights: list[np.ndarray]
     fields: list[Field]
     #: A dataset's `preprocessing`, if it reads files.
@@ -38,7 +42,7 @@ class Bundle:
         tensors = {
             f"weight.{place}": np.array(w, order="C", copy=None) for place, w in enumerate(self.weights)
         }
-        tensors["program"] = np.frombuffer(self.program.serialize(), np.uint8)
+        tensors |= {name: np.frombuffer(each.serialize(), np.uint8) for name, each in self.programs.items()}
         description = json.dumps(
             {"fields": self.fields, "jax": jax.__version__}
             | {name: getattr(self, name) for name in ("preprocessing", "class_names", "origin")}
@@ -69,15 +73,16 @@ def read_bundle(location: str | os.PathLike[str]) -> Bundle:
         raise CheckpointError(f"{path} is damaged: its checksum is wrong. {again}")
     description = json.loads(metadata["description"])
     try:
-        program = jax.export.deserialize(bytearray(tensors.pop("program")))
-        program.mlir_module()  # Only this reads the program itself, which a newer JAX may have written.
+        names = tensors.keys() & {ANYWHERE, ON_CPU}
+        programs = {name: jax.export.deserialize(bytearray(tensors.pop(name))) for name in names}
+        programs[ANYWHERE].mlir_module()  # Only this reads the program, which a newer JAX may have written.
     except Exception as error:
         raise CheckpointError(
             f"JAX {jax.__version__} cannot read the program in {path}, which JAX {description['jax']} wrote. "
             "Install that version, or export it again with this one."
         ) from error
     return Bundle(
-        program,
+        programs,
         [tensors[f"weight.{place}"] for place in range(len(tensors))],
         [Field(name, tuple(shape), dtype) for name, shape, dtype in description["fields"]],
         *(description[name] for name in ("preprocessing", "class_names", "origin")),

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jflaxit import fastcpu
+from jflaxit.checks import checked_count
 from jflaxit.dataset import DataLoader
 from jflaxit.errors import DataError
-from jflaxit.positions import checked_count
-from jflaxit.predict.bundle import read_bundle
+from jflaxit.predict.bundle import ANYWHERE, ON_CPU, read_bundle
 from jflaxit.predict.predictions import Predictions
 from jflaxit.predict.signature import batch_size_for, joined, pick
 
@@ -43,7 +44,12 @@ class Predictor:
             from jflaxit.predict.raw import RawReader  # Here, since it brings in the table libraries.
 
             self._reader = RawReader(bundle.preprocessing)
-        self._arrays, self._compute = jax.device_put(bundle.weights), jax.jit(bundle.program.call)
+        self._arrays, self._compute = jax.device_put(bundle.weights), jax.jit(bundle.programs[ANYWHERE].call)
+        #: By number of rows, what is faster than `_compute`.
+        self._faster = {}
+        if (fast := bundle.programs.get(ON_CPU)) and jax.default_backend() == "cpu":
+            rows = fast.in_avals[-1].shape[0]
+            self._faster[rows] = jax.jit(fast.call, compiler_options=fastcpu.COMPILER_OPTIONS)
 
     def __call__(self, inputs: Any, *, column: Column | None = None, root: Any = None) -> Any:
         """The network's outputs, as `trainer.predict` gives them."""
@@ -81,9 +87,9 @@ class Predictor:
         # Each batch size is compiled once, so few inputs are padded to a power of two, and a last batch too.
         size = min(self.batch_size, 1 << (len(names) - 1).bit_length())
         pending: deque[Any] = deque()
-        done = []
+        done, compute = [], self._faster.get(size, self._compute)
         for batch in DataLoader(dataset, batch_size=size, num_workers=-1 if len(names) > size else 0):
-            pending.append(self._compute(self._arrays, [_padded(a, size) for a in jax.tree.leaves(batch)]))
+            pending.append(compute(self._arrays, [_padded(a, size) for a in jax.tree.leaves(batch)]))
             if len(pending) > _LAG:
                 done.append(jax.tree.map(np.asarray, pending.popleft()))
         return jax.tree.map(lambda part: part[: len(names)], joined([*done, *pending]))

@@ -1,6 +1,6 @@
 """Turns the trace of one sample into a program for any number of them, apart from its weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,9 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jflaxit import fastcpu
 from jflaxit.distributed import on_host
+from jflaxit.predict.bundle import ANYWHERE, ON_CPU, Programs
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
@@ -25,8 +27,10 @@ def _pruned(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[bool]]:
     return dce_jaxpr(opened, [True] * len(jaxpr.outvars))
 
 
-def export_program(trace: core.ClosedJaxpr, outputs: Any) -> tuple[jax.export.Exported, list[np.ndarray]]:
-    """The program of `(weights, needed inputs)`, and the weights.
+def export_programs(
+    trace: core.ClosedJaxpr, outputs: Any, cpu_rows: int | None
+) -> tuple[Programs, list[np.ndarray]]:
+    """The programs of `(weights, needed inputs)`, and the weights.
 
     `trace` is that of a batch of one sample. Mapping it over the rows works for any network, where a
     symbolic batch size would stop at the first `len(x)`. `outputs` gives the results' structure.
@@ -47,11 +51,22 @@ def export_program(trace: core.ClosedJaxpr, outputs: Any) -> tuple[jax.export.Ex
 
         return _plain(jax.tree.unflatten(jax.tree.structure(outputs), jax.vmap(one)(*inputs)))
 
-    rows = jax.export.symbolic_shape("rows")
-    avals: list[Any] = [variable.aval for variable in jaxpr.invars[len(constants) :]]
-    inputs = [jax.ShapeDtypeStruct((*rows, *aval.shape[1:]), aval.dtype) for aval in avals]
-    shapes = [jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights]
-    return jax.export.export(jax.jit(compute), platforms=_PLATFORMS)(shapes, inputs), weights
+    def compute_on_cpu(*arguments: Any) -> Any:
+        closed, results = jax.make_jaxpr(compute, return_shape=True)(*arguments)
+        return jax.tree.unflatten(
+            jax.tree.structure(results), fastcpu.evaluate(closed, *jax.tree.leaves(arguments))
+        )
+
+    def export(function: Callable, rows: Any, platforms: Sequence[str]) -> jax.export.Exported:
+        avals: list[Any] = [variable.aval for variable in jaxpr.invars[len(constants) :]]
+        inputs = [jax.ShapeDtypeStruct((rows, *aval.shape[1:]), aval.dtype) for aval in avals]
+        shapes = [jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights]
+        return jax.export.export(jax.jit(function), platforms=platforms)(shapes, inputs)
+
+    programs = {ANYWHERE: export(compute, jax.export.symbolic_shape("rows")[0], _PLATFORMS)}
+    if cpu_rows and fastcpu.has_convolution(jaxpr):
+        programs[ON_CPU] = export(compute_on_cpu, cpu_rows, ["cpu"])
+    return programs, weights
 
 
 def _plain(tree: Any) -> Any:

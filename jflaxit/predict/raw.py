@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jflaxit.checks import holds_numbers
 from jflaxit.dataset.files.delimited import name_key, read_lines
 from jflaxit.dataset.files.image_table import ImageFinder
 from jflaxit.dataset.files.images import is_image_name
@@ -100,7 +101,7 @@ def _starts_a_table(line: str, column: Column) -> bool:
 
 
 def _is_numeric(value: Any) -> bool:
-    return isinstance(value, np.ndarray | jax.Array) and value.dtype.kind not in "OSU"
+    return isinstance(value, np.ndarray | jax.Array) and holds_numbers(value)
 
 
 def _is_table(value: Any) -> bool:

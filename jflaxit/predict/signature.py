@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jflaxit.checks import holds_numbers
 from jflaxit.errors import DataError
 
 
@@ -37,7 +38,7 @@ def pick(fields: Sequence[Field], given: Any, any_size: bool = False) -> list[np
 
 def _fitted(field: Field, array: np.ndarray, any_size: bool) -> np.ndarray:
     wanted = f"The model takes {field.dtype} of shape {('N', *field.shape)}".replace("'", "")
-    if array.dtype.kind in "OSUMm":
+    if not holds_numbers(array):
         raise DataError(f"{wanted}, not text, paths or uneven rows. Encode the inputs as in training.")
     if array.ndim != 1 + len(field.shape) or not (any_size or array.shape[1:] == field.shape):
         advice = (

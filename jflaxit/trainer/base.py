@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from jflaxit.checks import checked_count
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.devices import DeviceIds, describe_devices, resolve_devices
 from jflaxit.distributed import is_readable, launched_processes
@@ -14,7 +15,7 @@ from jflaxit.errors import ConfigError, HookError
 from jflaxit.monitor import Loger, Performance, Watcher
 from jflaxit.optimizer import Optimizer
 from jflaxit.parallel.member import join_sweep, swept_hparams
-from jflaxit.positions import checked_count, fires_at
+from jflaxit.positions import fires_at
 from jflaxit.trainer import diagnose
 from jflaxit.trainer.parts import find, models_of
 from jflaxit.trainer.run import Run

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from jflaxit.dataset import DataLoadersFactory
-from jflaxit.engine.values import is_users_object
+from jflaxit.engine import is_users_object
 from jflaxit.errors import ConfigError
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer

@@ -3,9 +3,9 @@
 from numbers import Real
 from typing import Any
 
-from jflaxit.engine.precision import PRECISIONS
+from jflaxit.checks import checked_count
+from jflaxit.engine import PRECISIONS
 from jflaxit.errors import ConfigError
-from jflaxit.positions import checked_count
 from jflaxit.trainer.run.best import check_monitor
 
 _MAX_SEED = 2**32 - 1

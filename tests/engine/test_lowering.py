@@ -2,21 +2,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.engine.program import Program
 from jflaxit.errors import ConfigError
 from jflaxit.fastcpu import scratch
-from tests.helpers import Classifier, Net, assert_same, blobs, classifier, cross_entropy, weights
-
-
-class Convolutional(nnx.Module):
-    def __init__(self):
-        self.conv, self.head = nnx.Conv(1, 4, (3, 3), 2, rngs=nnx.Rngs(0)), Net().head
-
-    def __call__(self, x):
-        return self.head(nnx.max_pool(nnx.tanh(self.conv(x)), (2, 2), (2, 2)).reshape(len(x), 8))
+from tests.helpers import (
+    Classifier,
+    Convolutional,
+    assert_same,
+    blobs,
+    classifier,
+    cross_entropy,
+    weights,
+)
 
 
 def convolutional(logdir, **options):

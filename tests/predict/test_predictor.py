@@ -20,7 +20,7 @@ from jflaxit.dataset import DataLoadersFactory
 from jflaxit.dataset.augment import Normalize
 from jflaxit.errors import CheckpointError, DataError, HookError, LogdirError, MissingDataError
 from jflaxit.predict import Predictions
-from tests.helpers import Classifier, Net, blobs, classifier
+from tests.helpers import Classifier, Convolutional, Net, blobs, classifier
 
 FIXTURE = Path(__file__).parent / "format-1.safetensors"
 X, Y = blobs(21, seed=5)
@@ -205,3 +205,14 @@ def test_text_that_starts_like_a_formula_stays_text_and_a_number_a_number():
     file = io.StringIO()
     Predictions.of(["=1+1", '@a,"b"'], np.array([[9.0, -9], [-9, 9]]), ["-1", "+cmd"]).write_csv(file)
     assert file.getvalue() == 'input,label,confidence\n\'=1+1,-1,1.000000\n"\'@a,""b""",\'+cmd,1.000000\n'
+
+
+def test_a_convolutional_network_gives_the_same_outputs_from_its_cpu_program(tmp_path):
+    images = np.random.default_rng(0).normal(size=(300, 4, 8, 1)).astype(np.float32)
+    data = DataLoadersFactory.from_datasets((images, np.arange(300) % 3))
+    trainer = classifier(tmp_path, module=Convolutional(), data=data)
+    predictor = Predictor(trainer.export())
+    assert "program.cpu" in load_file(tmp_path / "predictor.safetensors") and predictor.batch_size < 300
+    close(predictor(images[:3]), trainer.net(images[:3]))
+    predictor._compute = None
+    close(predictor(images), trainer.net(images))

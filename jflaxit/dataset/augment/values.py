@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jflaxit.checks import holds_numbers
 from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like, is_float, whole_numbers
 from jflaxit.errors import ConfigError, DataError
 
@@ -116,7 +117,7 @@ class MixUp(Augmentation):
             raise ConfigError(f"MixUp's num_class must be 2 or more, but is {self.num_class!r}.")
 
     def takes_label(self, leaf: Any) -> bool:
-        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSU":
+        if isinstance(leaf, np.ndarray) and not holds_numbers(leaf):
             return False
         # One-hot encoding would turn a wrong id into a row of zeros.
         if self.num_class and isinstance(leaf, np.ndarray) and _holds_ids(leaf):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jflaxit.dataset.checks import whole_number
+from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError, DataError
 
 RESERVED = ("", "[UNK]")  # Padding is 0, an unknown word 1.
@@ -57,9 +57,9 @@ class TextVectorizer:
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
-            self.max_tokens = whole_number("max_tokens", self.max_tokens, len(RESERVED) + 1)
+            self.max_tokens = checked_count("max_tokens", self.max_tokens, len(RESERVED) + 1)
         if self.sequence_length is not None:
-            self.sequence_length = whole_number("sequence_length", self.sequence_length, 1)
+            self.sequence_length = checked_count("sequence_length", self.sequence_length, 1)
         if self.stop_words == "english":
             self.stop_words = _ENGLISH_STOP_WORDS.split()
         if isinstance(self.stop_words, str):

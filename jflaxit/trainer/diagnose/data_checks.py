@@ -8,7 +8,7 @@ import numpy as np
 
 from jflaxit.dataset import DataLoader
 from jflaxit.dataset.sources import OneShot
-from jflaxit.engine.batches import Batch
+from jflaxit.engine import Batch
 from jflaxit.errors import DataError
 from jflaxit.trainer.diagnose.sandbox import first_batches
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import optax
 
+from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError, DivergedError
 from jflaxit.monitor import line_plot
 from jflaxit.optimizer import Optimizer
-from jflaxit.positions import checked_count
 from jflaxit.trainer.diagnose.sandbox import fetched, first_batches, sandbox
 from jflaxit.trainer.parts import find
 

@@ -3,18 +3,14 @@
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 from jflaxit.dataset import DataLoader, DataLoadersFactory
 from jflaxit.dataset.collate import take_rows
 from jflaxit.dataset.sources import OneShot
-from jflaxit.engine import Emitted, Tag
-from jflaxit.engine.batches import Batch
-from jflaxit.engine.survey import Survey
-from jflaxit.engine.values import History
-from jflaxit.errors import HookError
+from jflaxit.engine import Batch, Emitted, Tag, restored_afterwards
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import find
 from jflaxit.trainer.run.journal import Columns
@@ -40,21 +36,11 @@ def first_batches(loader: DataLoader, count: int) -> Iterator[Any]:
         loader.load_state_dict(position)
 
 
-def _surveys(trainer: Any) -> Iterator[Survey]:
-    data = (k for cls in type(trainer).__mro__ for k, v in vars(cls).items() if isinstance(v, dict | list))
-    for name in {*vars(trainer), *(name for name in data if name[:2] != "__")}:
-        survey = Survey(trainer, History(), None)
-        with suppress(HookError):
-            survey.add_attribute(name)
-        yield survey
-
-
 @contextmanager
 def sandbox(trainer: Any, batches_for: Callable[[str, DataLoader], list]) -> Iterator[list[Emitted]]:
     """Yields the list that the records of all training steps go to."""
     with ExitStack() as undo:
-        for survey in _surveys(trainer):
-            undo.callback(survey.restore)
+        undo.enter_context(restored_afterwards(trainer))
         undo.enter_context(patch.dict(vars(trainer)))
         for data in find(trainer, DataLoadersFactory).values():
             loaders = {split: getattr(data, split) for split in SPLITS if getattr(data, split) is not None}

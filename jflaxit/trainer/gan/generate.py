@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jflaxit.checks import checked_count
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.devices import DeviceIds
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
-from jflaxit.positions import checked_count
 from jflaxit.trainer.base import first_of
 from jflaxit.trainer.gan.sup_gan import SupGanTrainer
 from jflaxit.trainer.previews import GRID_IMAGES

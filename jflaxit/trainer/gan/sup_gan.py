@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 
+from jflaxit.checks import checked_count
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.devices import DeviceIds
-from jflaxit.engine.records import call_loss_hook
+from jflaxit.engine import call_loss_hook
 from jflaxit.errors import ConfigError
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
-from jflaxit.positions import checked_count
 from jflaxit.trainer.base import Metrics, SupTrainer
 from jflaxit.trainer.gan.scoring import FidScoring
 from jflaxit.trainer.parts import checked_part

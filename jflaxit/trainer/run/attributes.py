@@ -12,7 +12,7 @@ import numpy as np
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import settings_of
 from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, encode
-from jflaxit.engine.values import Same, content_of, is_users_object
+from jflaxit.engine import Same, content_of, is_users_object
 from jflaxit.errors import CheckpointError, ConfigError
 from jflaxit.trainer.parts import stateful_parts
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jflaxit.checks import holds_numbers
 from jflaxit.dataset import DataLoader
 from jflaxit.dataset.sources import Indexed
 from jflaxit.devices import Placement
@@ -27,7 +28,7 @@ def batches_for(placement: Placement, loader: Iterable[Any]) -> Iterable[Any]:
 def _joined(placement: Placement, loader: DataLoader) -> Iterator[Any]:
     def join(part: Any) -> Any:
         rows = np.asarray(part)
-        return placement.join(rows) if rows.ndim and rows.dtype.kind not in "OSUMm" else part
+        return placement.join(rows) if rows.ndim and holds_numbers(rows) else part
 
     assert loader.batch_size
     full, shard = len(loader.source) // loader.batch_size, loader.shard

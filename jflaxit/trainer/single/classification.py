@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 
+from jflaxit.checks import checked_count
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.devices import DeviceIds
 from jflaxit.engine import Tag
 from jflaxit.errors import ConfigError, DataError, HookError
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
-from jflaxit.positions import checked_count
 from jflaxit.trainer.base import LossHook, Metrics
 from jflaxit.trainer.single.class_report import ClassCounts, ClassReport
 from jflaxit.trainer.single.class_views import ClassViews

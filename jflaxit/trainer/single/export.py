@@ -2,7 +2,6 @@
 
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 from unittest.mock import patch
@@ -14,16 +13,11 @@ from jflaxit.dataset import DataLoadersFactory
 from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.pixels import PixelImages
-from jflaxit.engine.batches import Batch
-from jflaxit.engine.step import Clock, Step
-from jflaxit.engine.survey import Survey
-from jflaxit.engine.values import History
-from jflaxit.engine.watch import Watch, watching
+from jflaxit.engine import Batch, trace_frozen
 from jflaxit.errors import HookError
 from jflaxit.predict.bundle import FAILURE_NAME, FILE_NAME, Bundle
-from jflaxit.predict.program import export_program, needed_inputs
-from jflaxit.predict.signature import Field, by_name
-from jflaxit.scope import activate
+from jflaxit.predict.program import export_programs, needed_inputs
+from jflaxit.predict.signature import Field, batch_size_for, by_name
 
 
 class Forward(NamedTuple):
@@ -62,19 +56,14 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
     loader, sized = data.loader_valid or data.loader_train, Compose(data.augment).evaluate
     sample = Batch(loader.peek(1) if with_sizing else sized(loader.peek(1)))
     sample.arrays = [np.asarray(array)[:1] if array.ndim else np.asarray(array) for array in sample.arrays]
-    survey = Survey(trainer, History(), None)
 
     def predict(*arrays: jax.Array) -> Any:
-        step, batch = Step(Clock(0, 0, 0), False, 0, partial(survey.visit, "model")), sample.rebuild(arrays)
-        with activate(step), watching(Watch(trainer, survey, lambda name: None)):
-            return trainer.predict_step(sized(batch) if with_sizing else batch)
+        batch = sample.rebuild(arrays)
+        return trainer.predict_step(sized(batch) if with_sizing else batch)
 
     quiet = {} if is_overridden(trainer, "predict_step") else {"rng": _refuse_noise}
     with trainer._evaluating(), patch.dict(vars(trainer), quiet, output=None):
-        try:
-            trace, outputs = jax.make_jaxpr(predict, return_shape=True)(*sample.arrays)
-        finally:
-            survey.restore()
+        trace, outputs = trace_frozen(trainer, predict, sample.arrays)
     places = by_name(sample.rebuild(range(len(sample.arrays))))
     names = {place: name for name, place in places.items() if isinstance(place, int)}
     fields = {
@@ -122,13 +111,14 @@ class Exporter:
     def _content(self) -> bytes:
         trainer = self._trainer
         forward = trace_forward(trainer, with_sizing=True)
-        program, weights = export_program(forward.trace, forward.outputs)
         fields = list(forward.fields.values())
+        cpu_rows = batch_size_for(fields) if trainer.fast_cpu else None
+        programs, weights = export_programs(forward.trace, forward.outputs, cpu_rows)
         reads_inputs_alone = [field.name for field in fields] == ["0"]
         preprocessing = preprocessing_of(trainer.datasets) if reads_inputs_alone else None
         origin = "the best epoch" if self._holds_best else f"the last epoch, {trainer.current_epoch}"
         origin += ", as a moving average" if trainer.net.averages else ""
-        return Bundle(program, weights, fields, preprocessing, trainer._class_names, origin).to_bytes()
+        return Bundle(programs, weights, fields, preprocessing, trainer._class_names, origin).to_bytes()
 
     def write(self, path: str | os.PathLike | None) -> Path:
         if path is not None:

@@ -4,10 +4,10 @@ from typing import Any
 
 from flax import nnx
 
+from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError
 from jflaxit.model.binding import dotted
 from jflaxit.optimizer import Optimizer
-from jflaxit.positions import checked_count
 from jflaxit.trainer.parts import checked_part
 from jflaxit.trainer.single.classification import ClassificationTrainer
 
