@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-core lint
+.PHONY: demo docs test test-core lint
 
 # Train on the sample that comes with the package.
 demo: $(VENV)/has-core
@@ -16,6 +16,11 @@ test: $(VENV)/has-dev
 # The part that needs none of those.
 test-core: $(VENV)/has-test
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not extended"
+
+# The manual as a site, with the API reference. Any warning fails it.
+docs: $(VENV)/has-dev
+	$(BIN)/sphinx-build -q -W docs build/docs
+	@echo "Open build/docs/index.html"
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -46,6 +46,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"This needs {module}, which is not installed. "
-            f'In the jflaxit checkout, run: pip install ".[{extra}]"'
+            f"This needs {module}, which is not installed. Run: pip install {module.partition('.')[0]} "
+            f'(or, in the jflaxit checkout: pip install ".[{extra}]")'
         ) from error

@@ -102,6 +102,7 @@ class SupTrainer(Stages):
         return self.train(resume, overwrite)
 
     def train_epoch(self) -> None:
+        """Run `train_step` on each batch of the training split."""
         self._run.train_on(self.train_step, self._required_data.loader_train)
 
     def train_step(self, batch: Any) -> None:
@@ -148,6 +149,7 @@ class SupTrainer(Stages):
         return self._engine.next_key()
 
     def _record_configs(self) -> None:
+        """Before each epoch, log each part's configuration if it has changed."""
         configs = self._configs()
         if not self.step:
             self.watcher.hparams(swept_hparams(self) or configs)
@@ -161,10 +163,12 @@ class SupTrainer(Stages):
         return {name: part.configure for name, part in (parts | {"trainer": self}).items()}
 
     def _change_lr(self) -> None:
+        """After each epoch, apply the decays and resets that are due."""
         for opt in find(self, Optimizer).values():
             opt.reach("epoch", self.current_epoch)
 
     def _check_point(self) -> None:
+        """After each epoch, keep its weights and checkpoint if a model's `check_point_pos` says so."""
         for name, model in models_of(self).items():
             if fires_at(model.check_point_pos, self.current_epoch):
                 self._run.pin(name, model)
