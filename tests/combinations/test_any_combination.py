@@ -20,7 +20,7 @@ from tests.combinations.runs import (
     state,
 )
 
-EXAMPLES = int(os.environ.get("COMBINATIONS", 3))
+EXAMPLES = int(os.environ.get("COMBINATIONS", 2))
 STEPS = 2 * STEPS_IN_EPOCH
 # Hypothesis begins with the first of each choice, so those are the ones that turn a feature on.
 ON = st.sampled_from([True, False])

@@ -4,7 +4,7 @@ from flax import nnx
 
 from jflaxit import Predictor
 from jflaxit.dataset import DataLoadersFactory
-from tests.combinations.runs import IMAGE, WganGp, images
+from tests.combinations.runs import WganGp, images
 from tests.helpers import blobs, classifier, gan, weights
 
 
