@@ -6,7 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -103,16 +103,9 @@ class RunFolder:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    @contextmanager
-    def replacing(self, path: Path) -> Iterator[BinaryIO]:
-        """Write a claimed file whole or not at all: readers never see a part of it."""
-        partial = self._bookkeeping / f"{uuid.uuid4().hex}.partial"
-        try:
-            with _naming(path), open(partial, "xb") as file:
-                yield file
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)
+    def replacing(self, path: Path) -> AbstractContextManager[BinaryIO]:
+        """Write a claimed file whole or not at all. A kill leaves no stray file beside it."""
+        return replacing(path, self._bookkeeping)
 
     def write(self, content: bytes, *parts: str) -> Path:
         """Claim a file and give it `content`, whole or not at all."""
@@ -223,6 +216,18 @@ class RunFolder:
                 parent.rmdir()
                 paths.append(parent)
         self._record([(_REMOVED, path) for path in paths])
+
+
+@contextmanager
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
+    """Write a file whole or not at all: readers never see a part of it, and a failure keeps the old one."""
+    partial = (scratch or path.parent) / f".{uuid.uuid4().hex}.partial"
+    try:
+        with _naming(path), open(partial, "xb") as file:
+            yield file
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def append(path: Path, data: bytes) -> None:

@@ -1,5 +1,6 @@
 import os
 import signal
+import tempfile
 from importlib.metadata import version
 
 from hypothesis import settings
@@ -12,6 +13,16 @@ QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_cou
 if version("jaxlib").startswith("0.10."):
     QUICK += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK)
+
+
+def pytest_configure(config):
+    """Many tests and their processes compile the same programs, so they share a cache for one run."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="jflaxit-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
 
 # A job started in the background inherits an ignored Ctrl-C, which some tests press.
 signal.signal(signal.SIGINT, signal.default_int_handler)

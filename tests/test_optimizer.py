@@ -212,3 +212,12 @@ def test_moments_and_averages_of_16_bit_weights_are_float32():
     )
     assert {leaf.dtype.name for leaf in kept} == {"float32"}
     assert net.module.kernel.dtype == net.eval()(jnp.ones(2, jnp.bfloat16)).dtype == jnp.bfloat16
+
+
+@pytest.mark.parametrize("name", ["Adam", "adam"])
+def test_the_moments_of_a_parameter_that_the_loss_does_not_reach_stay_as_they_are(name):
+    net = Model(nnx.Linear(2, 2, rngs=nnx.Rngs(0)), verbose=False)
+    opt = Optimizer(net.parameters(), name, lr=0.1)
+    opt.update([np.ones(weight.shape, np.float32) for weight in net.parameters()], [False, True])
+    moments = [leaf for leaf in jax.tree.leaves(opt.state.value) if leaf.ndim]
+    assert {(leaf.ndim, bool(leaf.any())) for leaf in moments} == {(1, False), (2, True)}

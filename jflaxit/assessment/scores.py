@@ -75,11 +75,11 @@ def feature_statistics(
     max_samples: int | None = None,
 ) -> FeatureStatistics:
     """Go through a set once. The result stands for it in any number of `FID_score` and `KID_score` calls."""
-    extractor = _as_extractor(extractor)
+    extractor = as_extractor(extractor)
     return _statistics(Batches(source, extractor, value_range, batch_size, max_samples), extractor)
 
 
-def _as_extractor(extractor: Any) -> FeatureExtractor:
+def as_extractor(extractor: Any) -> FeatureExtractor:
     if extractor is None:
         return InceptionExtractor()
     return extractor if isinstance(extractor, FeatureExtractor) else FeatureExtractor(extractor)
@@ -94,7 +94,7 @@ def _both(
     max_samples: int | None,
 ) -> tuple[FeatureStatistics, FeatureStatistics]:
     ready = [given for given in (target, source) if isinstance(given, FeatureStatistics)]
-    extractor = ready[0].extractor if ready and extractor is None else _as_extractor(extractor)
+    extractor = ready[0].extractor if ready and extractor is None else as_extractor(extractor)
     for statistics in ready:
         if not statistics.extractor.same_as(extractor):
             raise ConfigError(

@@ -1,6 +1,6 @@
 """Whole-run checkpoints: what goes into one, and how it is kept on disk. See docs/resume.md."""
 
 from jflaxit.checkpoint.snapshot import Snapshot
-from jflaxit.checkpoint.store import FORMAT_VERSION, Store
+from jflaxit.checkpoint.store import Store
 
-__all__ = ["FORMAT_VERSION", "Snapshot", "Store"]
+__all__ = ["Snapshot", "Store"]

@@ -15,6 +15,7 @@ from jflaxit.optimizer import Optimizer
 from jflaxit.scope import Cell
 
 Part = Model | Optimizer
+_PLAIN = (bool, int, float, str)
 
 
 @dataclass
@@ -63,16 +64,20 @@ def load_arrays(parts: Mapping[str, Part], arrays: Mapping[str, Any], source: st
             part.binding.push_loaded()
 
 
-def settings_of(parts: Mapping[str, Part]) -> dict[str, tuple[Any, str]]:
-    """Where each plain value of the parts lives that code may change in a run: rates, modes, dropout."""
+def settings_of(parts: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
+    """Where each plain value of the parts lives that code may change in a run: rates, modes, batch sizes."""
     places: dict[str, tuple[Any, str]] = {}
     for name, part in parts.items():
         if isinstance(part, Optimizer):
             places |= {f"{name}/rate": (part.rate, "value"), f"{name}/lr_decay": (part, "lr_decay")}
             continue
+        if not isinstance(part, Model):
+            public = [key for key, value in vars(part).items() if key[0] != "_" and isinstance(value, _PLAIN)]
+            places |= {f"{name}/data/{key}": (part, key) for key in public}
+            continue
         places[f"{name}/training"] = (part, "training")
         for path, layer in nnx.iter_modules(part.binding.module):
             for key, value in vars(layer).items():
-                if isinstance(value, bool | int | float | str):
+                if isinstance(value, _PLAIN):
                     places[f"{name}/layers/{dotted((*path, key))}"] = (layer, key)
     return places

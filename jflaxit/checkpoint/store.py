@@ -1,5 +1,6 @@
 """A folder of checkpoints, each written by Orbax in the background and visible only once it is whole."""
 
+import errno
 import json
 import os
 import re
@@ -105,9 +106,10 @@ class Store:
             if run["format"] <= FORMAT_VERSION:
                 stored = checkpointer.restore(path, args=args.Composite(arrays=args.PyTreeRestore())).arrays
                 return _verified(run, stored)
-        except PermissionError:
-            raise
         except Exception as error:
+            # A refusal or a shortage says nothing about the files.
+            if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.ENOENT):
+                raise
             raise DamagedError(f"The checkpoint {path} is damaged ({str(error)[:200]}).") from error
         raise CheckpointError(
             f"The checkpoint {path} has format {run['format']}, and this jflaxit reads up to format "

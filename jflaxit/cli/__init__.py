@@ -9,7 +9,7 @@ import typer
 
 from jflaxit.cli.fit import fit
 from jflaxit.cli.predict import predict
-from jflaxit.cli.report import one_line_reports
+from jflaxit.cli.report import one_line_reports, report_validation
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -50,9 +50,7 @@ def run(
         start = getattr(instances, _STARTERS[name])
         trainer = start(logdir=logdir, sample=sample, resume=resume, overwrite=overwrite, **given)
     if name != "fashion-sweep":
-        curves = trainer.history.get("Valid", {})
-        results = ", ".join(f"{key} {values[-1]:.4g}" for key, values in curves.items())
-        typer.echo(f"Validation after epoch {trainer.current_epoch}: {results}")
+        report_validation(trainer)
     typer.echo(f"See the curves with: tensorboard --logdir {shlex.quote(str(trainer.logdir))}")
 
 

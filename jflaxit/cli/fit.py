@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from jflaxit.cli.report import one_line_reports
+from jflaxit.cli.report import one_line_reports, report_validation
 
 Name = str | None
 Names = list[str] | None
@@ -60,9 +60,7 @@ def fit(
 
     with one_line_reports(fit.__annotations__):
         trainer = start_fit(nepochs=epochs, **options)
-    if results := trainer.history.get("Valid"):
-        scores = ", ".join(f"{key} {values[-1]:.4g}" for key, values in results.items())
-        typer.echo(f"Validation after epoch {trainer.current_epoch}: {scores}")
+    report_validation(trainer)
     typer.echo(f"Use the model with: jflaxit predict {shlex.quote(str(trainer.logdir))} PATH")
 
 

@@ -1,4 +1,4 @@
-"""How the commands tell of errors and warnings: a line each, in the terms of the command line."""
+"""How the commands tell of results, errors and warnings: a line each, in the terms of the command line."""
 
 import re
 import warnings
@@ -11,6 +11,12 @@ import typer
 from jflaxit.errors import JflaxitError
 
 _KEYWORD = re.compile(r"""(?<![\w'(])(\w+)=(?!\w)("[^"\s]*")?""")
+
+
+def report_validation(trainer: Any) -> None:
+    if curves := trainer.history.get("Valid"):
+        scores = ", ".join(f"{key} {values[-1]:.4g}" for key, values in curves.items())
+        typer.echo(f"Validation after epoch {trainer.current_epoch}: {scores}")
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -94,9 +95,10 @@ class Runner:
         traced = trace(self._job, self._task, batch, number)
         alike = [program for (signature, _), program in self._programs if signature == batch.signature]
         self._check_retraces(traced.assignments, bool(alike))
-        program = Program(
-            traced, self._compiler.placement, self._compiler.lowering, self._may_loop, alike[-8:]
-        )
+        lowering = self._compiler.lowering
+        if not self._job.training:
+            lowering = replace(lowering, precision="float32")  # As an exported predictor computes.
+        program = Program(traced, self._compiler.placement, lowering, self._may_loop, alike[-8:])
         description = self._task.describe(self._job.survey(self._task.roots).leaves)
         self._programs.append(((batch.signature, description), program))
         survey = self._look()

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jflaxit.engine.holders import Holder
-from jflaxit.engine.survey import Survey
+from jflaxit.engine.survey import RANDOM, Survey
 from jflaxit.engine.values import History, Zone
 from jflaxit.engine.watch import Watch
 from jflaxit.errors import HookError
@@ -46,7 +46,7 @@ def holds_tracer(host: Any, value: Any) -> bool:
 
 
 def _refuse(path: str) -> HookError:
-    if "random" in path:
+    if path.startswith(RANDOM):
         return HookError(
             f"A hook draws from {path}. A compiled step would draw once and reuse the numbers for ever. "
             "Use jax.random with the key self.rng(), such as jax.random.normal(self.rng(), shape)."

@@ -1,6 +1,7 @@
 """What a trainer calls: phases, loops of steps, and the operations that hooks use."""
 
 import operator
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 
 from jflaxit.checks import checked_count
 from jflaxit.devices import Placement
+from jflaxit.distributed import Team
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.compiler import Compiler, Runner
 from jflaxit.engine.lowering import Lowering
@@ -24,6 +26,8 @@ from jflaxit.scope import activate, active_scope
 _STREAMS = ("idle", "training", "evaluation")
 # The tick of what evaluation does outside its batches, such as previews: the same every epoch.
 _NO_BATCH = 0
+# A slow loader must not hold up Ctrl-C, saves and the progress bar. How steps are grouped changes no bits.
+_SECONDS_TO_GATHER = 0.1
 
 Sink = Callable[[Emitted], None]
 
@@ -45,6 +49,25 @@ class Engine:
         host = self._host
         self.compiler.configure(self.devices, host.shard_weights, Lowering(host.fast_cpu, host.precision))
         return self.compiler.placement
+
+    @property
+    def team(self) -> Team:
+        """As of the phase under way."""
+        return self.compiler.placement.team
+
+    @property
+    def recompiled_for(self) -> list[str]:
+        """For the latest compilations that a changed value has caused, its path."""
+        return list(self.compiler.causes)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Which numbers are compiled in and which are passed. That changes the last bits of a result."""
+        history = self.compiler.history
+        return {"last_seen": dict(history.last_seen), "changing": sorted(history.changing)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        history = self.compiler.history
+        history.last_seen, history.changing = state["last_seen"], set(state["changing"])
 
     def _phase(self, name: str, sink: Sink) -> Phase:
         # The odd factor mixes the phase in while keeping every seed distinct; the offset makes it an int32.
@@ -139,8 +162,10 @@ class Engine:
                 else:
                     program = runner.program_for(group[0], self._host.step + phase.training)
                     room = min(program.capacity, limit or program.capacity)
-                    while len(group) < room and (batch := next(upcoming, None)) is not None:
-                        if batch.signature != group[0].signature:
+                    deadline = time.monotonic() + _SECONDS_TO_GATHER
+                    while len(group) < room and time.monotonic() < deadline:
+                        batch = next(upcoming, None)
+                        if batch is None or batch.signature != group[0].signature:
                             break
                         group.append(batch)
                         batch = None

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jflaxit.errors import HookError
-
-RESERVED_KEYS = ("step", "current_epoch")
+from jflaxit.monitor.loger import FIXED_COLUMNS
 
 
 class Tag(NamedTuple):
@@ -62,9 +61,9 @@ def checked_metrics(hook_name: str, var_dic: Any) -> dict[str, jax.Array]:
         )
     metrics = {}
     for key, value in var_dic.items():
-        if not isinstance(key, str) or key in RESERVED_KEYS:
+        if not isinstance(key, str) or key in FIXED_COLUMNS:
             raise HookError(
-                f"{hook_name} has the metric key {key!r}. Keys must be strings other than {RESERVED_KEYS}."
+                f"{hook_name} has the metric key {key!r}. Keys must be strings other than {FIXED_COLUMNS}."
             )
         if "Tracer" in key or "Traced<" in key:
             # Not a HookError: the engine answers this by tracing again with the number as a constant.

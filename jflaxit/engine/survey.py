@@ -35,6 +35,7 @@ from jflaxit.engine.values import (
     is_ours,
     is_users_object,
     names_in,
+    names_in_class,
     random_state,
     shapes_of,
 )
@@ -46,6 +47,8 @@ from jflaxit.optimizer import Optimizer
 from jflaxit.scope import Cell
 
 MAX_VALUES = 200_000
+#: Begins the path of a probe that watches one.
+RANDOM = "the random generator"
 _LIBRARY_DEPTH = 4
 _SMALL_ARRAY_BYTES = 1 << 20
 _TEXT = (str, bytes, type(None))
@@ -195,7 +198,7 @@ class Survey:
         elif isinstance(value, set | deque):
             self.tokens.append(self._probe(path, zone, lambda: list(map(Same, list(value)))))
         elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-            self._probe(f"the random generator {path}", Zone.TRAINER, lambda: random_state(value))
+            self._probe(f"{RANDOM} {path}", Zone.TRAINER, lambda: random_state(value))
         elif isinstance(value, functools.partial):
             self.visit(path, (value.func, value.keywords), None, zone)
             self._visit_holder(holder_of_arguments(path, value), zone)
@@ -267,9 +270,9 @@ class Survey:
 
     def _visit_module(self, module: types.ModuleType, names: tuple[str, ...]) -> None:
         if module is np.random or (module is np and "random" in names):
-            self._probe("np.random", Zone.TRAINER, lambda: random_state(np.random))
+            self._probe(f"{RANDOM} np.random", Zone.TRAINER, lambda: random_state(np.random))
         elif module is random:
-            self._probe("random", Zone.TRAINER, random.getstate)
+            self._probe(f"{RANDOM} random", Zone.TRAINER, random.getstate)
         elif not self._is_library(module.__name__):
             holder = holder_of_attributes(module.__name__, vars(module), self._unseen(module.__name__, names))
             self._visit_holder(holder, Zone.OUTSIDE)
@@ -299,18 +302,24 @@ class Survey:
             names = [name for name in vars(value) if not name.startswith("_pytree")]
             self._visit_holder(holder_of_attributes(path, value, names), zone)
         elif is_ours(value):
-            # A dataset or the like. Its settings count; its data is large and in use by other threads.
-            settings = [
-                k for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_" and _is_setting(v)
-            ]
-            self.tokens.append(Same(value))
-            self._visit_library(holder_of_attributes(path, value, settings))
+            self._visit_dataset(path, value)
         elif not is_users_object(value, self._host):
             self.tokens.append(Same(value))
             self._visit_library(holder_of_attributes(path, value))
         else:
             self.visit(cls.__qualname__, cls)
             self._visit_holder(holder_of_attributes(path, value), zone)
+
+    def _visit_dataset(self, path: str, data: Any) -> None:
+        """A dataset or the like. Its samples are large and in use by other threads, so they are left out."""
+        held, named = getattr(data, "__dict__", {}), names_in_class(self._host.__class__)
+        own = named | names_in_class(type(data))
+        visible = {k: v for k, v in held.items() if k[0] != "_" or k in own}
+        visible = {k: v for k, v in visible.items() if not k.startswith(("dataset_", "loader_"))}
+        followed = [name for name, value in visible.items() if name in named or _is_setting(value)]
+        arrays = (value for value in visible.values() if isinstance(value, np.ndarray | jax.Array))
+        self.tokens.append([Same(data), *(Same(array) for array in arrays if not _is_setting(array))])
+        self._visit_library(holder_of_attributes(path, data, followed))
 
     def _visit_library(self, holder: Holder) -> None:
         if self._library_depth < _LIBRARY_DEPTH:

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import inspect
 import random
 import sys
 import sysconfig
@@ -61,7 +62,12 @@ def content_of(value: Any) -> str:
         return f"{type(value).__name__} {value!r}"
     if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)  # type: ignore[arg-type]
-    return f"{value.dtype}{value.shape} {zlib.crc32(np.asarray(value).tobytes())}"
+    return f"{value.dtype}{value.shape} {zlib.crc32(_bytes_of(value))}"
+
+
+def _bytes_of(array: Any) -> Any:
+    array = np.asarray(array)
+    return array.tobytes() if array.dtype.hasobject else array.ravel().view(np.uint8).data
 
 
 def shapes_of(tree: Any) -> list[Any]:
@@ -81,6 +87,17 @@ def names_in(code: types.CodeType) -> tuple[str, ...]:
     """The globals and attributes that a function names, those of the functions inside it included."""
     nested = (names_in(const) for const in code.co_consts if isinstance(const, types.CodeType))
     return tuple(dict.fromkeys(sum(nested, code.co_names)))
+
+
+@functools.lru_cache(maxsize=256)
+def names_in_class(cls: type) -> frozenset[str]:
+    """Those that the user's own methods of a class name."""
+    own = (base for base in cls.__mro__ if not base.__module__.startswith("jflaxit."))
+    members = (getattr(member, "fget", member) for base in own for member in vars(base).values())
+    functions = (inspect.unwrap(member) for member in members if inspect.isfunction(member))
+    return frozenset(
+        name for each in functions if inspect.isfunction(each) for name in names_in(each.__code__)
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """`Model`: a Flax module that a trainer can call, train and save."""
 
+import copy as copying
 import inspect
 import os
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ from flax import linen, nnx
 
 from jflaxit.devices import DeviceIds, describe_devices, resolve_devices
 from jflaxit.distributed import on_host
-from jflaxit.errors import ConfigError, HookError
+from jflaxit.errors import ConfigError, HookError, MissingDataError
 from jflaxit.logdir import RunFolder
 from jflaxit.model.binding import Binding, Copy, plain_attributes
 from jflaxit.model.initialize import Initializer, redraw_kernels
@@ -104,6 +105,23 @@ class Model:
         else:
             setattr(self.binding.module, name, value)
 
+    def __deepcopy__(self, memo: dict) -> "Model":
+        """A model of its own with the same weights, such as a teacher."""
+        module = copying.deepcopy(self.binding.synced_module(), memo)
+        twin = Model(module, self.gpu_ids_abs, verbose=False)
+        twin.name, twin.training, twin.check_point_pos = self.name, self.training, self.check_point_pos
+        return twin
+
+    def follow(self, leader: "Model", decay: float) -> None:
+        """Set each parameter to `decay` times itself plus `1 - decay` times the leader's, also in a step."""
+        if leader is self:
+            raise ConfigError("A model cannot follow itself. Make the follower with copy.deepcopy(model).")
+        module = self.module
+        mine, theirs = (nnx.state(each, nnx.Param) for each in (module, leader.module))
+        nnx.update(
+            module, jax.tree.map(lambda a, b: (decay * a + (1 - decay) * b).astype(a.dtype), mine, theirs)
+        )
+
     def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if scope := active_scope():
             return scope.call(self, method, args, kwargs)
@@ -157,7 +175,7 @@ class Model:
         return scope.lend(self) if scope else self.binding.synced_module()
 
     def parameters(self, *filters: Any) -> Parameters:
-        """All parameters, or those that any filter picks: "head", "*.bias", or an NNX filter."""
+        """All parameters, or those that any filter picks: `"head"`, `"*.bias"`, or an NNX filter."""
         self.binding.pull()
         named = zip(self.binding.cells.items(), self.binding.layout.paths, strict=True)
         every = Parameters([Parameter(self, name, path) for (name, cell), path in named if cell.is_parameter])
@@ -256,10 +274,19 @@ class Model:
         self.binding.push_loaded()
 
     def check_point(self, model_name: str, epoch: int, logdir: str | os.PathLike = "log") -> None:
-        self.save_weights(RunFolder(logdir).path(*point_parts(model_name, epoch)))
+        folder, parts = RunFolder(logdir), point_parts(model_name, epoch)
+        if folder.holds_run and not folder.path(*parts).exists():
+            folder.claim(*parts)  # It is the run's own then, which may write that file again.
+        self.save_weights(folder.path(*parts))
 
     def load_point(self, model_name: str, epoch: int, logdir: str | os.PathLike = "log") -> None:
-        self.load_weights(RunFolder(logdir).path(*point_parts(model_name, epoch)))
+        path = RunFolder(logdir).path(*point_parts(model_name, epoch))
+        if not path.exists():
+            raise MissingDataError(
+                f"There is no {path}. A run writes such files at the epochs of Model(check_point_pos=...). "
+                "For a run's last or best weights, use trainer.train(resume=True) or trainer.load_best()."
+            )
+        self.load_weights(path)
 
 
 class ModelPart:

@@ -10,6 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from jflaxit.errors import CheckpointError
+from jflaxit.logdir import replacing
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "jflaxit_weights_version"
@@ -24,13 +25,8 @@ def write_weights(path: str | os.PathLike, weights: Mapping[str, Any]) -> None:
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     tensors = {name: np.array(value, order="C", copy=None) for name, value in weights.items()}
-    # A write that fails half-way must not take the previous file with it.
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(safetensors.numpy.save(tensors, {_VERSION_KEY: str(FORMAT_VERSION)}))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(tensors, {_VERSION_KEY: str(FORMAT_VERSION)}))
 
 
 def read_weights(path: str | os.PathLike) -> dict[str, np.ndarray]:

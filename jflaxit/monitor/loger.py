@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from jflaxit.logdir import RunFolder
+from jflaxit.monitor.gate import Gate, gated
 from jflaxit.monitor.table import Table, cell, cells
 from jflaxit.monitor.values import series
 
-_FIXED = ("step", "current_epoch")
+FIXED_COLUMNS = ("step", "current_epoch")
 
 
 class Loger:
@@ -21,6 +22,7 @@ class Loger:
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
         self._folder = RunFolder(logdir, owner="loger")
         self.logdir = self._folder.root
+        self.gate = Gate()
         self._tables: dict[Path, Table] = {}
         self._paths: dict[str, Path] = {}
         #: By tag, what `write` was last given.
@@ -30,8 +32,13 @@ class Loger:
         """Add a row to `TAG.csv`."""
         self.latest[tag] = var_dic
         if var_dic is not None:
-            self._table(tag).extend(_row(step, current_epoch, var_dic))
+            self._add(tag, _row(step, current_epoch, var_dic))
 
+    @gated
+    def _add(self, tag: str, row: dict[str, Sequence[str]]) -> None:
+        self._table(tag).extend(row)
+
+    @gated
     def write_rows(self, tag: str, steps: Any, current_epoch: int, columns: Mapping[str, Any]) -> None:
         """Add a row to `TAG.csv` for each of `steps`; `columns` holds a 1-D array per key."""
         steps, arrays = series(tag, steps, columns)
@@ -39,10 +46,11 @@ class Loger:
             values = {key: cells(array) for key, array in arrays.items()}
             self._table(tag).extend(_columns(cells(steps), current_epoch, values))
 
+    @gated
     def regist_config(self, name: str, config: Mapping[str, Any], step: int, current_epoch: int) -> None:
         """Add a row to `NAME.csv` unless `config` equals the last one there."""
         table, row = self._table(name), _row(step, current_epoch, config)
-        if not table.ends_with(row, ignore=len(_FIXED)):
+        if not table.ends_with(row, ignore=len(FIXED_COLUMNS)):
             table.extend(row)
 
     def position(self) -> dict[str, Any]:
@@ -63,9 +71,6 @@ class Loger:
                 table = self._table_at(path)
                 if (len(table.header), table.rows) != (width, rows):
                     table.reshape(table.header[:width], rows)
-
-    def flush(self) -> None:
-        """Nothing is ever held back, so this has nothing to do."""
 
     def close(self) -> None:
         """Forget what is known of the files. The next write picks them up where they end."""
@@ -95,5 +100,5 @@ def _columns(
     columns: dict[str, Sequence[str]] = {"step": steps, "current_epoch": [cell(current_epoch)] * len(steps)}
     for key, column in values.items():
         # A key named like a fixed column gets the name that pandas gives a repeated one.
-        columns[cell(f"{key}.1" if key in _FIXED else str(key))] = column
+        columns[cell(f"{key}.1" if key in FIXED_COLUMNS else str(key))] = column
     return columns

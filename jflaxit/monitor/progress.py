@@ -19,12 +19,11 @@ class Progress:
 
     Args:
         nepochs: The number of the run's last epoch.
-        first_epoch: The first epoch that this run trains, counting from 1.
     """
 
-    def __init__(self, nepochs: int, first_epoch: int = 1) -> None:
+    def __init__(self, nepochs: int) -> None:
         self._nepochs = nepochs
-        self._epoch = first_epoch
+        self._epoch = 1
         self._bar: Any = None
         self._samples = 0
         self._started = self._advanced = 0.0

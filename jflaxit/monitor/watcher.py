@@ -11,6 +11,7 @@ from jflaxit.errors import ConfigError
 from jflaxit.logdir import RunFolder
 from jflaxit.monitor import plots, projector, summaries
 from jflaxit.monitor.events import EventLog
+from jflaxit.monitor.gate import Gate, gated
 from jflaxit.monitor.images import ValueRange, grid, png, to_pixels
 from jflaxit.monitor.values import series, single_number
 
@@ -37,17 +38,21 @@ class Watcher:
         self._folder = RunFolder(logdir, owner="watcher")
         self.logdir = self._folder.root
         self._events = EventLog(self._folder)
+        self.gate = Gate()
 
+    @gated
     def scalars(self, var_dict: Mapping[str, Any], global_step: int, tag: str = "Train") -> None:
         """Add a point to the curve `TAG/key` for each key. Curves of one key share a chart."""
         self.scalar_series(tag, [global_step], _single_numbers(tag, var_dict))
 
+    @gated
     def scalar_series(self, tag: str, steps: Any, columns: Mapping[str, Any]) -> None:
         """`scalars` for many steps at once; `columns` holds a 1-D array per key."""
         steps, arrays = series(tag, steps, columns)
         if len(steps) and arrays:
             self._events.add_scalars(tag, steps, arrays, chart=True)
 
+    @gated
     def image(
         self,
         images: Any,
@@ -56,6 +61,7 @@ class Watcher:
         grid_size: tuple[int, int] = (4, 4),
         save_file: bool = True,
         value_range: ValueRange | None = None,
+        shuffle: bool = False,
     ) -> None:
         """Show the first images of a batch in a grid of (rows, columns).
 
@@ -63,9 +69,13 @@ class Watcher:
             save_file: Whether to save it as `plots/TAG/STEP.png` too.
             value_range: The values of black and white. By default 0 to 255 for uint8, else the narrowest
                 of [0, 1], [-1, 1] and the images' own range.
+            shuffle: Show a random choice instead, which follows from the step.
         """
+        if shuffle:
+            images = np.random.default_rng(int(global_step)).permutation(np.asarray(images))
         self.picture(grid(images, grid_size, value_range), global_step, tag, save_file)
 
+    @gated
     def picture(self, picture: "Image", global_step: int, tag: str, save_file: bool = True) -> None:
         """Show a finished Pillow image, such as a `line_plot`."""
         encoded = png(picture)
@@ -73,6 +83,7 @@ class Watcher:
             self._folder.write(encoded, "plots", *tag.split("/"), f"{int(global_step):08d}.png")
         self._events.add(global_step, [summaries.image(tag, encoded, *picture.size)])
 
+    @gated
     def set_training_progress_images(
         self, images: Any, grid_size: tuple[int, int] = (4, 4), value_range: ValueRange | None = None
     ) -> None:
@@ -82,6 +93,7 @@ class Watcher:
         last = next(self._folder.claimed(f"{_FRAMES}/"), None)
         self._folder.write(png(frame), _FRAMES, f"{int(last.stem) + 1 if last else 0:06d}.png")
 
+    @gated
     def save_in_gif(self) -> Path | None:
         """Write the frames so far as `plots/training.gif` and return its path; None if there are none."""
         from PIL import Image
@@ -103,6 +115,7 @@ class Watcher:
             first.save(file, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
         return path
 
+    @gated
     def embedding(
         self,
         data: Any,
@@ -115,20 +128,24 @@ class Watcher:
         projector.add_embedding(self._folder, data, label_img, label, int(global_step or 0), tag)
         self._events.add(global_step or 0, [])  # TensorBoard finds a run by its event file.
 
+    @gated
     def model_params(self, model: "Model", global_step: int, name: str = "net") -> None:
         """Add a histogram `NAME/weight` for each parameter array."""
         weights = model.named_weights().items()
         histograms = (summaries.histogram(f"{name}/{key}", array) for key, array in weights)
         self._events.add(global_step, (histogram for histogram in histograms if histogram is not None))
 
+    @gated
     def graph(self, model: "Model", name: str = "net") -> None:
         """Show the model's layers, shapes and parameter counts as the text `Structure/NAME`."""
         self.text(f"Structure/{name}", model.structure(), 0)
 
+    @gated
     def text(self, tag: str, text: str, global_step: int = 0) -> None:
         """Show text exactly as written: Markdown and HTML in it are not interpreted."""
         self._events.add(global_step, [summaries.text(tag, str(text))])
 
+    @gated
     def hparams(self, config: Mapping[str, Any], metrics: Mapping[str, Any] | None = None) -> None:
         """Give this run a row on the HParams page. Nested settings become `outer/inner`.
 
@@ -142,6 +159,7 @@ class Watcher:
         if results:
             self._events.add_scalars("hparams", np.array([self._events.last_step]), results, chart=False)
 
+    @gated
     def confusion_matrix(
         self, counts: Any, class_names: Sequence[Any] | None, global_step: int, tag: str = "Valid/confusion"
     ) -> None:
@@ -157,6 +175,7 @@ class Watcher:
         if not "".join(names).isascii():  # The picture's font cannot spell them.
             self.text(f"{tag}_names", "\n".join(f"{i} {name}" for i, name in enumerate(names)), global_step)
 
+    @gated
     def mistakes(
         self,
         images: Any,
@@ -192,9 +211,6 @@ class Watcher:
         self._folder.rewind(position["manifest"])
         self._events.rewind(position)
         projector.update_config(self._folder)
-
-    def flush(self) -> None:
-        """Nothing is ever held back, so this has nothing to do."""
 
     def close(self) -> None:
         """End a stretch of logging. A later write goes on in the same file."""

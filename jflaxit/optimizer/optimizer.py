@@ -236,6 +236,12 @@ class Optimizer:
         changes, rule = self._build(self.lr).update(grads, state["rule"], jax.tree.map(_widened, weights))
         moved: Any = optax.apply_updates(weights, changes)
         weights = {name: jnp.where(reached[name], moved[name], weights[name]) for name in weights}
+
+        def unless_unreached(path: tuple, new: Any, old: Any) -> Any:
+            owners = [key.key for key in path if getattr(key, "key", None) in reached]
+            return jnp.where(reached[owners[-1]], new, old) if owners else new
+
+        rule = jax.tree.map_with_path(unless_unreached, rule, state["rule"])
         count = state["updates"] + 1
         if self._ema:
             # Normalized by the weight of the updates so far, so that the initial weights have no share.

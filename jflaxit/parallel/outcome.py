@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,9 @@ def _trainer_results(trainer: Any) -> dict[str, Any]:
     if (tests := Path(trainer.logdir).expanduser() / "Test.csv").is_file():
         with open(tests, newline="", encoding="utf-8") as file:
             for row in list(csv.DictReader(file))[-1:]:
-                results |= {f"Test/{key}": float(cell) for key, cell in list(row.items())[2:] if cell}
+                for key, cell in list(row.items())[2:]:
+                    with suppress(ValueError):  # An empty cell, or text.
+                        results[f"Test/{key}"] = float(cell)
     return results | dict(_flattened(history)) | {"current_epoch": trainer.current_epoch}
 
 

@@ -2,14 +2,13 @@
 
 import signal
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
-from typing import Any
 
 from jflaxit.parallel.job import Switch
+from jflaxit.signals import stop_signals_sent_to
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_FOR_A_KILL = 5
@@ -19,16 +18,8 @@ _SECONDS_FOR_A_KILL = 5
 def held_signals() -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM in a list. On leaving, the first has the effect it would have had."""
     received: list[int] = []
-    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-    earlier: dict[int, Any] = {n: signal.getsignal(n) for n in numbers}
-    earlier = {n: handler for n, handler in earlier.items() if handler not in (signal.SIG_IGN, None)}
-    try:
-        for number in earlier:
-            signal.signal(number, lambda number, frame: received.append(number))
+    with stop_signals_sent_to(lambda number, frame: received.append(number)):
         yield received
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
     if received:
         signal.raise_signal(received[0])
         raise SystemExit(128 + received[0])  # The program's own handler returned, but runs are left.

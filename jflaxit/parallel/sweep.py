@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from jflaxit.checks import checked_count
-from jflaxit.errors import ConfigError, JflaxitError
+from jflaxit.errors import ConfigError, JflaxitError, LogdirError
 from jflaxit.logdir import RunFolder
 from jflaxit.parallel import report, resources
 from jflaxit.parallel.identity import describe_function
@@ -87,7 +87,7 @@ class SupParallelTrainer:
         Args:
             max_processes: The most runs at a time. By default 4, or as many as the executor takes.
             executor: Where to start the runs. Its workers must share this file system.
-            resume: Accept runs that were begun by a `train_func` of another name or file.
+            resume: Accept runs that were begun by a `train_func` of another name or file, or before an edit.
             overwrite: Train every run again from the start.
 
         Raises:
@@ -122,16 +122,24 @@ class SupParallelTrainer:
     def _open_logdirs(self, build: Any, any_function: bool, overwrite: bool) -> list[Record]:
         """Each run's record. Nothing is changed unless every folder can be used."""
         name, code = describe_function(build)
-        records, edited = [], 0
+        records, edited, mixed = [], 0, 0
         for run in self._runs:
             record = Record(run.digest, run.shown, name, code)
             if not overwrite:
                 check_logdir(run.logdir, earlier := Record.read(run.logdir), record, any_function)
+                is_edited = earlier is not None and earlier.code != code
                 if earlier and earlier.status == "finished":
-                    record, edited = replace(earlier, function=name), edited + (earlier.code != code)
+                    record, edited = replace(earlier, function=name), edited + is_edited
                 elif earlier:
                     record.seconds = earlier.seconds
+                    # A failed run is what an edit is usually meant to mend.
+                    mixed += is_edited and earlier.status != "failed" and RunFolder(run.logdir).holds_run
             records.append(record)
+        if mixed and not any_function:
+            raise LogdirError(
+                f"train_func has changed since {mixed} of these runs were interrupted, so two versions "
+                "of it would train them. Accept that with train(resume=True), or pass overwrite=True."
+            )
         if edited:
             print(
                 f"train_func has changed since {edited} of these runs finished, and their results are kept. "

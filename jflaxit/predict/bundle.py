@@ -98,9 +98,9 @@ def _find(location: Path) -> Path:
     if (location / FAILURE_NAME).is_file():
         raise MissingDataError(f"{location}: {(location / FAILURE_NAME).read_text('utf-8').strip()}")
     runs = sorted(str(found.parent) for found in location.glob(f"*/{FILE_NAME}"))
-    advice = f"Give a run's own folder, such as {runs[-1]}." if runs else "Finish or resume its run first."
+    advice = f"Give a run's own folder, such as {runs[-1]}." if runs else "Finish or resume such a run."
     raise MissingDataError(
-        f"{location} has no {FILE_NAME}, which a trainer of one model writes when train() ends. {advice}"
+        f"{location} has no {FILE_NAME}, which a SupSingleModelTrainer writes when train() ends. {advice}"
     )
 
 

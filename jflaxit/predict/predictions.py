@@ -29,7 +29,7 @@ class Predictions:
 
     @classmethod
     def of(cls, inputs: list[Any], outputs: Any, class_names: Sequence[str] | None) -> "Predictions":
-        scores = None if class_names is None else class_scores(outputs, len(class_names))
+        scores = None if class_names is None else class_scores(outputs, len(class_names), len(inputs))
         if class_names is None or scores is None:
             return cls(inputs, outputs)
         scores = scores.astype(np.float32)
@@ -66,9 +66,11 @@ class Predictions:
         return cells(values.reshape(-1)) if width == 1 else list(map(cell, values))
 
 
-def class_scores(outputs: Any, num_class: int) -> Any:
+def class_scores(outputs: Any, num_class: int, rows: int) -> Any:
     """The first of a network's outputs that has a score for each class, or None."""
-    fitting = (x for x in jax.tree.leaves(outputs) if x.ndim == 2 and x.shape[1] >= num_class)
+    fitting = (
+        x for x in jax.tree.leaves(outputs) if x.ndim == 2 and len(x) == rows and x.shape[1] >= num_class
+    )
     return next((x[:, :num_class] for x in fitting), None)
 
 

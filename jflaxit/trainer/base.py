@@ -17,7 +17,8 @@ from jflaxit.optimizer import Optimizer
 from jflaxit.parallel.member import join_sweep, swept_hparams
 from jflaxit.positions import fires_at
 from jflaxit.trainer import diagnose
-from jflaxit.trainer.parts import find, models_of
+from jflaxit.trainer.parts import find, is_overridden, models_of
+from jflaxit.trainer.previews import images_in
 from jflaxit.trainer.run import Run
 from jflaxit.trainer.run.best import Best, direction_of
 from jflaxit.trainer.run.evaluation import Observer, evaluate
@@ -247,6 +248,12 @@ class SupTrainer(Stages):
         hook_name = "compute_valid" if hasattr(self, "compute_valid") else "valid_step"
         self._engine.report(hook_name, self.valid_step(batch))
 
+    def _watch_images(self, tag: str, grid_size: tuple[int, int] = (3, 3), **options: Any) -> None:
+        """Show those of the latest `input`, `output`, `fake` and `ground_truth` that are images."""
+        for name in ("input", "output", "fake", "ground_truth"):
+            if (images := images_in(getattr(self, name, None))) is not None:
+                self.watcher.image(images, self.step, f"{tag}/{name}", grid_size, **options)
+
     def _watch_epoch(self) -> None:
         """Log the pictures of an epoch. The models are in eval mode."""
         trained = {model for opt in find(self, Optimizer).values() for model in opt.params.models}
@@ -271,8 +278,8 @@ class SupTrainer(Stages):
 
     @property
     def _can_validate(self) -> bool:
-        is_overridden = not type(self).valid_epoch.__module__.startswith("jflaxit.")
-        return is_overridden or (self._data is not None and self._data.loader_valid is not None)
+        has_split = self._data is not None and self._data.loader_valid is not None
+        return has_split or is_overridden(self, "valid_epoch")
 
     def _default_monitor(self, metrics: Metrics) -> str | None:
         return next(filter(direction_of, metrics), None)

@@ -11,6 +11,7 @@ from jflaxit.optimizer import Optimizer
 
 Kind = TypeVar("Kind")
 _DEPTH = 2
+_TEMPLATES = ("jflaxit.trainer.base", "jflaxit.trainer.single.", "jflaxit.trainer.gan.")
 _HOW: dict[type, str] = {
     Model: "Wrap a Flax module: Model(module).",
     Optimizer: 'Make one: Optimizer(net.parameters(), "Adam", lr=1e-3).',
@@ -61,3 +62,8 @@ def checked_part(name: str, value: Any, kind: type[Kind]) -> Kind:
     if not isinstance(value, kind):
         raise ConfigError(f"{name} must be a {kind.__name__}, got {type(value).__name__}. {_HOW[kind]}")
     return value
+
+
+def is_overridden(trainer: Any, method: str) -> bool:
+    """Whether a method is none of the templates' own."""
+    return not getattr(type(trainer), method).__module__.startswith(_TEMPLATES)

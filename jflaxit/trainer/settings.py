@@ -16,7 +16,7 @@ class Settings:
     seed: int = 0
     #: False runs the hooks as plain Python at every step, for breakpoints.
     jit: bool = True
-    #: "bfloat16" gives matrix products and convolutions 16-bit operands. All else stays float32.
+    #: "bfloat16" gives the products of training steps 16-bit operands. All else stays float32.
     precision: str = "float32"
     #: On a CPU, run convolutions and pooling in faster forms than XLA's own.
     fast_cpu: bool = True
@@ -35,20 +35,7 @@ class Settings:
     #: Attributes that hold objects to be checkpointed. Numbers, text and arrays that change always are.
     checkpoint_attributes: tuple[str, ...] = ()
 
-    _setting_names: tuple[str, ...] = (
-        *(
-            "seed",
-            "jit",
-            "precision",
-            "fast_cpu",
-            "shard_weights",
-            "monitor",
-            "monitor_mode",
-            "patience",
-            "min_delta",
-        ),
-        *("save_every", "keep_last", "checkpoint_attributes"),
-    )
+    _setting_names: tuple[str, ...]
     nepochs: int
 
     def apply_settings(self, options: dict[str, Any]) -> None:
@@ -62,6 +49,10 @@ class Settings:
 
     def check_settings(self) -> None:
         checked_count("nepochs", self.nepochs, minimum=0)
+        if getattr(self, "start_epoch", 1) != 1:
+            raise ConfigError(
+                "start_epoch would have no effect. train(resume=True) goes on from the logdir's checkpoint."
+            )
         if self.precision not in PRECISIONS:
             raise ConfigError(f"precision must be one of {PRECISIONS}, got {self.precision!r}.")
         if self.precision != "float32" and not self.jit:
@@ -77,3 +68,6 @@ class Settings:
         if isinstance(self.checkpoint_attributes, str):
             raise ConfigError(f"checkpoint_attributes must be a tuple, as ({self.checkpoint_attributes!r},).")
         check_monitor(self.monitor, self.monitor_mode)
+
+
+Settings._setting_names = tuple(name for name in Settings.__annotations__ if name in vars(Settings))

@@ -451,3 +451,83 @@ def test_files_of_format_1_still_open(tmp_path):
     assert loaded.valid_epoch()["CEP"] == pytest.approx(history["Valid"]["CEP"][-1], abs=1e-5)
     trainer.nepochs = 3
     assert len(trainer.train()["Train"]["CEP"]) == 3
+
+
+def test_a_save_that_failed_is_made_by_the_next_train(tmp_path, monkeypatch):
+    def no_space(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    trainer = classifier(tmp_path, valid=True)
+    with monkeypatch.context() as patch, pytest.raises(CheckpointError, match="No space left"):
+        patch.setattr(os, "fsync", no_space)
+        trainer.train()
+    trainer.train()
+    assert names(tmp_path)[-1] == "step-00000006-epochs-0002" and trainer.best.checkpoint in names(tmp_path)
+
+
+def test_a_shortage_of_memory_does_not_pass_for_damage(logdir, monkeypatch):
+    def no_memory(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("jflaxit.checkpoint.store._verified", no_memory)
+    with pytest.raises(MemoryError):
+        classifier(logdir, epochs=6).train(resume=True)
+
+
+def test_a_changed_batch_size_and_large_state_changed_in_place_survive_a_resume(tmp_path):
+    class Growing(Classifier):
+        def _change_lr(self):
+            self.bank[-1] += 1
+            self.ring[0] += 1
+            if self.current_epoch == 1:
+                self.datasets.batch_size = 4
+
+    def build(augment=None):
+        trainer = classifier(
+            tmp_path, Growing, 3, data=DataLoadersFactory.from_datasets(blobs(), batch_size=8)
+        )
+        trainer.bank, trainer.ring, trainer.datasets.augment = np.zeros(200_000), [0] * 20_000, augment
+        return trainer
+
+    with pytest.raises(KeyboardInterrupt):
+        build(ctrl_c_at(5)).train()
+    assert names(tmp_path) == ["step-00000005-epochs-0001"]
+    trainer = build()
+    trainer.train(resume=True)
+    assert (trainer.step, trainer.bank[-1], trainer.ring[0]) == (3 + 6 + 6, 3, 3)
+
+
+def test_an_error_in_a_plain_loop_keeps_the_weights_of_that_moment(tmp_path):
+    def fail_at_the_third(batch, key):
+        return batch if trainer.step < 2 else 1 / 0
+
+    data = DataLoadersFactory.from_datasets(blobs(), batch_size=8, augment=fail_at_the_third)
+    trainer = classifier(tmp_path, PlainLoop, data=data)
+    with pytest.raises(ZeroDivisionError, match="weights of step 2"):
+        trainer.train()
+    other = classifier(tmp_path / "other")
+    other.net.load_weights(tmp_path / "checkpoint" / "Weights_net_interrupted.safetensors")
+    assert_same(weights(trainer.net), weights(other.net))
+
+
+def test_what_would_not_start_again_or_skip_ahead_is_refused(tmp_path):
+    trainer = classifier(tmp_path, epochs=1)
+    trainer.train()
+    with pytest.raises(ConfigError, match="anew"):
+        trainer.train(overwrite=True)
+    trainer.start_epoch = 3
+    with pytest.raises(ConfigError, match="resume=True"):
+        trainer.train()
+
+
+def test_a_check_point_of_the_users_own_is_not_in_the_runs_way(tmp_path):
+    class Saves(Classifier):
+        def _change_lr(self):
+            self.net.check_point("net", self.current_epoch, self.logdir)
+
+    trainer = classifier(tmp_path, Saves)
+    trainer.net.check_point_pos = 2
+    trainer.train()
+    trainer.net.load_point("net", 1, tmp_path)
+    with pytest.raises(FileNotFoundError, match="check_point_pos"):
+        trainer.net.load_point("net", 3, tmp_path)

@@ -232,3 +232,27 @@ def test_a_partial_over_each_batch_compiles_once(tmp_path):
     plain.train()
     assert len([name for name in compiled if "step" in name]) <= 2
     assert_same(weights(plain.net), weights(trainer.net), 1e-6)
+
+
+def test_large_and_private_attributes_of_a_dataset_are_never_stale(tmp_path):
+    class Reads(Classifier):
+        def compute_loss(self):
+            data = self.datasets
+            seen = {"replaced": data.replaced[0], "edited": data.edited[0], "private": data._share}
+            return Classifier.compute_loss(self)[0], seen
+
+        def _change_lr(self):
+            name = ["replaced", "edited", "private", "none"][self.current_epoch - 1]
+            self.datasets.replaced = (
+                self.datasets.replaced + 1 if name == "replaced" else self.datasets.replaced
+            )
+            self.datasets.edited[0] += name == "edited"
+            self.datasets._share += name == "private"
+
+    trainer = classifier(tmp_path, Reads, epochs=4)
+    vars(trainer.datasets).update(replaced=np.zeros(200_000), edited=np.zeros(200_000), _share=0.0)
+    assert trainer.train()["Train"] == {
+        "replaced": [0, 1, 1, 1],
+        "edited": [0, 0, 1, 1],
+        "private": [0, 0, 0, 1],
+    }

@@ -216,3 +216,13 @@ def test_a_convolutional_network_gives_the_same_outputs_from_its_cpu_program(tmp
     close(predictor(images[:3]), trainer.net(images[:3]))
     predictor._compute = None
     close(predictor(images), trainer.net(images))
+
+
+def test_resuming_a_finished_run_keeps_an_exported_best_epoch(tmp_path):
+    trainer = classifier(tmp_path, valid=True)
+    trainer.train()
+    trainer.load_best()
+    trainer.export()
+    for epochs, origin in [(2, "the best epoch"), (3, "the last epoch, 3")]:
+        classifier(tmp_path, valid=True, epochs=epochs).train(resume=True)
+        assert Predictor(tmp_path).weights == origin

@@ -18,6 +18,11 @@ Column = str | int
 _TOTALS = {"total", "totals", "grand total", "sum"}
 
 
+class MissingColumnError(DataError):
+    def __str__(self) -> str:
+        return f"{self.args[0]} If it has no header, give the columns' positions, counted from 0."
+
+
 @dataclasses.dataclass(eq=False)
 class Table:
     """Columns by name. A file without a header has the names 0, 1, 2, ..."""
@@ -45,10 +50,8 @@ class Table:
         if not found and isinstance(name, int) and -len(self.names) <= name < len(self.names):
             return name % len(self.names)
         if not found:
-            raise DataError(
-                f"{self.source} has no column {name!r}. Its columns are {str(self.names)[:500]}. "
-                "If it has no header, give the columns' positions, counted from 0."
-            )
+            problem = f"{self.source} has no column {name!r}. Its columns are {str(self.names)[:500]}."
+            raise MissingColumnError(problem)
         if len(found) > 1:
             raise DataError(f"{self.source} has {len(found)} columns called {name!r}. Rename all but one.")
         return found[0]

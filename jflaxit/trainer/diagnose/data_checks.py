@@ -55,7 +55,7 @@ class Scan:
                 trainer.get_data_from_batch(batch, trainer.device)
                 self.labels.update(np.asarray(trainer.labels).tolist())
             except DataError as error:
-                self.bad_label = str(error).partition(": ")[2] or str(error)
+                self.bad_label = getattr(error, "problem", str(error))
 
 
 def check_data(trainer: Any, train: DataLoader, valid: DataLoader | None) -> Iterator[tuple[str, str]]:

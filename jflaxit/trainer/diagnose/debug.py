@@ -11,6 +11,7 @@ from jflaxit.errors import DivergedError
 from jflaxit.trainer.diagnose import probes
 from jflaxit.trainer.diagnose.data_checks import check_data
 from jflaxit.trainer.diagnose.sandbox import first_batches, sandbox
+from jflaxit.trainer.run.journal import FailedCheck
 
 STAGES = ("_record_configs", "train_epoch", "valid_epoch", "_change_lr", "_check_point", "test")
 # The first epoch compiles, and the second may learn that a number changes. The third should be settled.
@@ -61,7 +62,7 @@ def debug(trainer: Any, batches: int) -> Report:
             error = error or raised
     kinds = {kind for kind, _ in found}
     is_explained = ("nan" in kinds and isinstance(error, DivergedError)) or (
-        "labels" in kinds and "is not a class id" in str(error)
+        "labels" in kinds and isinstance(error, FailedCheck)
     )
     if error is not None and not is_explained:
         found.insert(0, ("error", _describe(error)))
@@ -91,12 +92,12 @@ def _in_steps(trainer: Any, records: list[Emitted]) -> Iterator[tuple[str, str]]
         )
     for message in probes.unscaled_input(records):
         yield "scale", message
-    for cause, times in Counter(trainer._engine.compiler.causes).items():
+    for cause, times in Counter(trainer._engine.recompiled_for).items():
         if times >= _EPOCHS - 1:
             yield (
                 "recompilation",
                 (
-                    f"The step is compiled again whenever {cause} changes. Make it a number or an array of a "
-                    "fixed shape, and use it only through jax.numpy."
+                    f"The step is compiled again whenever {cause} changes. Keep it a number or an array of a "
+                    "fixed shape, and use it only through jax.numpy: jnp.minimum for min, jnp.where for if."
                 ),
             )

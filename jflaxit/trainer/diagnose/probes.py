@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +18,7 @@ from jflaxit.optimizer import Optimizer
 from jflaxit.scope import traced_scope
 from jflaxit.trainer.diagnose.sandbox import fetched
 from jflaxit.trainer.parts import find, models_of
+from jflaxit.trainer.temporarily import temporarily
 
 # Standardized features and images in [0, 1] stay far below this; pixels in [0, 255] are far above it.
 _UNSCALED = 20.0
@@ -71,10 +71,10 @@ def probing(trainer: Any) -> Iterator[None]:
     names: dict[Model, str] = {model: name for name, model in models_of(trainer).items()}
     with ExitStack() as undo:
         for model, name in names.items():
-            undo.enter_context(patch.object(model, "copy", partial(_tapped_copy, name, model.copy)))
+            undo.enter_context(temporarily(model, copy=partial(_tapped_copy, name, model.copy)))
         for opt in find(trainer, Optimizer).values():
             trained = [f"{names[member.model]}.{member.name}" for member in opt.params.members]
-            undo.enter_context(patch.object(opt, "update", partial(_reporting_update, trained, opt.update)))
+            undo.enter_context(temporarily(opt, update=partial(_reporting_update, trained, opt.update)))
         yield
 
 

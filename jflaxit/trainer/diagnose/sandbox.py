@@ -5,17 +5,17 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from jflaxit.dataset import DataLoader, DataLoadersFactory
 from jflaxit.dataset.collate import take_rows
+from jflaxit.dataset.factory import SPLITS
 from jflaxit.dataset.sources import OneShot
 from jflaxit.engine import Batch, Emitted, Tag, restored_afterwards
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import find
 from jflaxit.trainer.run.journal import Columns
+from jflaxit.trainer.temporarily import temporarily
 
-SPLITS = ("loader_train", "loader_valid", "loader_test")
 _SAMPLES_IN_A_PEEK = 16
 
 
@@ -41,19 +41,20 @@ def sandbox(trainer: Any, batches_for: Callable[[str, DataLoader], list]) -> Ite
     """Yields the list that the records of all training steps go to."""
     with ExitStack() as undo:
         undo.enter_context(restored_afterwards(trainer))
-        undo.enter_context(patch.dict(vars(trainer)))
+        undo.enter_context(temporarily(trainer))
         for data in find(trainer, DataLoadersFactory).values():
-            loaders = {split: getattr(data, split) for split in SPLITS if getattr(data, split) is not None}
+            loaders = {f"loader_{split}": getattr(data, f"loader_{split}") for split in SPLITS}
             few = {
                 split: DataLoader(batches_for(split, loader), batch_size=None)
                 for split, loader in loaders.items()
+                if loader
             }
-            undo.enter_context(patch.dict(vars(data), few, _previews={}))
+            undo.enter_context(temporarily(data, **few, _previews={}))
         for loader in find(trainer, DataLoader).values():
             short = DataLoader(batches_for("loader_train", loader), batch_size=None)
-            undo.enter_context(patch.dict(vars(loader), vars(short)))
+            undo.enter_context(temporarily(loader, **vars(short)))
         for opt in find(trainer, Optimizer).values():
-            undo.enter_context(patch.dict(vars(opt)))
+            undo.enter_context(temporarily(opt))
         trainer.logdir = undo.enter_context(tempfile.TemporaryDirectory(prefix="jflaxit-trial-"))
         trainer._build_machinery()
         run, records = trainer._run, list[Emitted]()

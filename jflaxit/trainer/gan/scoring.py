@@ -21,12 +21,10 @@ class FidScoring:
 
     def extractor_for(self, given: Any) -> "FeatureExtractor":
         """Kept between scores, so that a network in it is compiled once."""
-        from jflaxit.assessment import FeatureExtractor, InceptionExtractor
+        from jflaxit.assessment.scores import as_extractor
 
         if self._extractor is None or given != self._given:
-            made = InceptionExtractor() if given is None else given
-            self._extractor = made if isinstance(made, FeatureExtractor) else FeatureExtractor(made)
-            self._given = given
+            self._extractor, self._given = as_extractor(given), given
         return self._extractor
 
     def score(self, trainer: Any) -> dict[str, float]:

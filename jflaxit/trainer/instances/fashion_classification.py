@@ -13,6 +13,7 @@ from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.instances.launch import choose_logdir, launch
+from jflaxit.trainer.instances.rates import learning_on
 from jflaxit.trainer.single import ClassificationTrainer
 
 
@@ -85,9 +86,8 @@ def start_fashionClassTrainer(
     datasets = FashionMNIST(data, batch_size=64, size=32 if simple else 28, sample=sample, augment=augment)
     net = Model((SimpleModel if simple else FashionNet)(rngs=nnx.Rngs(0)), gpus)
     steps = max(nepochs * len(datasets.loader_train), 10)
-    rate = optax.warmup_cosine_decay_schedule(
-        1e-4, 1e-3 if simple else 5e-3, steps // 8, steps, end_value=2e-5
-    )
+    peak = 1e-3 if simple else 5e-3
+    rate = learning_on(optax.warmup_cosine_decay_schedule(1e-4, peak, steps // 8, steps, 2e-5), peak, steps)
     opt = Optimizer(net.parameters(), "AdamW", lr=rate, weight_decay=0.1)
     logdir = choose_logdir(logdir, "fashion-class", resume)
     trainer = FashionClassTrainer(logdir, nepochs, gpus, net, opt, datasets, 10)

@@ -24,7 +24,7 @@ GRID: list[dict[str, Any]] = [
 
 def build_task_trainer(params: dict[str, Any], data: str | os.PathLike) -> FashionClassTrainer:
     nepochs, gpus = params["nepochs"], params["gpu_ids_abs"]
-    datasets = FashionMNIST(data, batch_size=64, size=28, sample=params["sample"])
+    datasets = FashionMNIST(data, batch_size=64, size=28, sample=params["sample"], valid_size=0.1)
     net = Model(FashionNet(params["width"], rngs=nnx.Rngs(0)), gpus)
     rate = optax.cosine_decay_schedule(params["lr"], nepochs * len(datasets.loader_train), alpha=0.01)
     opt = Optimizer(net.parameters(), "AdamW", lr=rate, weight_decay=0.1)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from jflaxit.models import ConvNet, ResNet18, ResNet50, TableNet, TextNet
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.instances.launch import choose_logdir, launch
+from jflaxit.trainer.instances.rates import learning_on
 from jflaxit.trainer.single import ClassificationTrainer, FineTuneTrainer, SupSingleModelTrainer
 
 BACKBONES = {"resnet18": ResNet18, "resnet50": ResNet50}
@@ -54,7 +56,7 @@ class FitRegressionTrainer(SupSingleModelTrainer):
 def adamw(params: Parameters, rate: float, steps: int) -> Optimizer:
     """The rate rises for a tenth of the steps, then falls to 0."""
     schedule = optax.warmup_cosine_decay_schedule(rate / 20, rate, steps // 10, steps + 1)
-    return Optimizer(params, "AdamW", lr=schedule, weight_decay=0.05)
+    return Optimizer(params, "AdamW", lr=learning_on(schedule, rate, steps), weight_decay=0.05)
 
 
 def epochs_for(data: Any, epochs: int, steps: int) -> int:
@@ -123,7 +125,10 @@ def start_fit(
     if (pretrained or weights) and pretrained not in BACKBONES:
         raise ConfigError(f"pretrained must be one of {list(BACKBONES)}, got {pretrained!r}.")
     data = open_data(path, **data_options, **({"pretrained": True} if pretrained else {}))
-    logdir = choose_logdir(logdir, "fit-" + re.sub(r"\W+", "_", Path(path).resolve().stem), resume)
+    # With a checksum of the whole path, so that a resume never finds the run of another train.csv.
+    whole = Path(path).resolve()
+    name = re.sub(r"\W+", "_", whole.stem)
+    logdir = choose_logdir(logdir, f"fit-{name}-{zlib.crc32(os.fsencode(whole)):08x}", resume)
     if pretrained is None:
         return launch(from_scratch(data, logdir, nepochs, gpus), run_type, resume, overwrite)
     module = BACKBONES[pretrained].pretrained(data.num_class, weights)

@@ -14,7 +14,7 @@ from jflaxit.dataset.files.image_store import ImageDataset
 from jflaxit.dataset.files.image_table import ImageTable
 from jflaxit.dataset.files.images import StrPath, is_image_name, read_image
 from jflaxit.dataset.files.numeric_table import NumericTable
-from jflaxit.dataset.files.table import Column, Table, read_table
+from jflaxit.dataset.files.table import Column, MissingColumnError, Table, read_table
 from jflaxit.dataset.files.text_table import TextTable
 from jflaxit.errors import ConfigError, DataError, MissingDataError
 
@@ -62,12 +62,9 @@ def _kind_of_table(path: StrPath, options: dict[str, Any]) -> tuple[type, dict[s
     label = options.get("label", "label")
     try:
         table = read_table(path, [label])
-    except DataError as error:
-        problem, is_missing, _ = str(error).partition("If it has no header")
-        if not is_missing:
-            raise
+    except MissingColumnError as error:
         advice = "Name the one to predict with label=. Without a header, give positions (with --no-header)."
-        raise DataError(problem + advice) from error
+        raise DataError(f"{error.args[0]} {advice}") from error
     if "image" in options or "text" in options:
         return ImageTable if "image" in options else TextTable, {}
     left_out = {table.position(name) for name in [label, *options.get("ignore", ())]}

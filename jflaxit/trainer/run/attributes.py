@@ -12,12 +12,13 @@ import numpy as np
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import settings_of
 from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, encode
+from jflaxit.dataset import DataLoadersFactory
 from jflaxit.engine import Same, content_of, is_users_object
 from jflaxit.errors import CheckpointError, ConfigError
-from jflaxit.trainer.parts import stateful_parts
+from jflaxit.trainer.parts import find, stateful_parts
 
 PREFIX = "attributes:"
-# Larger data is taken to be constant unless it is replaced or declared, since comparing it costs time.
+# Larger data is compared by a checksum, and is copied only once that has changed.
 _COMPARED_BYTES, _COMPARED_ITEMS = 1 << 20, 10_000
 
 
@@ -42,15 +43,21 @@ class Attributes:
 
     def _appearance(self, value: Any, within: tuple[int, ...] = ()) -> Any:
         """Something that compares equal for as long as the value has not changed."""
-        if isinstance(value, jax.Array) or (isinstance(value, np.ndarray) and value.nbytes > _COMPARED_BYTES):
+        if isinstance(value, jax.Array):
             return Same(value)
+        if isinstance(value, np.ndarray) and value.nbytes > _COMPARED_BYTES:
+            is_in_memory = value.flags.writeable and not isinstance(value, np.memmap)
+            return [Same(value), content_of(value) if is_in_memory else None]
         if id(value) in within:
             return None
         if not isinstance(value, list | tuple | dict) and self._is_users(value):
             within, value = (*within, id(value)), attributes_of(value)
         if isinstance(value, list | tuple | dict):
             if len(value) > _COMPARED_ITEMS:
-                return [Same(value), len(value)]
+                return [
+                    Same(value),
+                    hash(tuple(map(id, value.values() if isinstance(value, dict) else value))),
+                ]
             members = value.items() if isinstance(value, dict) else enumerate(value)
             return [(key, self._appearance(member, (*within, id(value)))) for key, member in members]
         arrays: list[Any] = []
@@ -63,8 +70,11 @@ class Attributes:
             if name not in self._trainer._not_saved:
                 yield name, self._appearance(value)
 
+    def _places(self) -> dict[str, tuple[Any, str]]:
+        return settings_of({**stateful_parts(self._trainer), **find(self._trainer, DataLoadersFactory)})
+
     def _settings(self) -> dict[str, Any]:
-        return {key: getattr(*place) for key, place in settings_of(stateful_parts(self._trainer)).items()}
+        return {key: getattr(*place) for key, place in self._places().items()}
 
     def _encoded(self, everything: bool, arrays: list[Any]) -> dict[str, Any]:
         trainer, now = self._trainer, dict(self._appearances())
@@ -115,16 +125,21 @@ class Attributes:
                     "Create it in the constructor."
                 ) from error
         decode(state["generators"], arrays, [random, np.random])
-        places = settings_of(stateful_parts(trainer))
-        for key, (value, initial) in state["settings"].items():
-            mine = self._initial_settings.get(key)
-            if key.endswith("/rate") and initial and mine is not None and mine != initial:
-                value *= mine / initial  # The program now asks for another rate: keep the decay so far.
-            if key in places:
-                setattr(*places[key], value)
+        self._load_settings(snapshot, self._places())
         if lasting:
             self._changed |= state["attributes"].keys()
             self._changed_settings |= state["settings"].keys()
+
+    def load_data_settings(self, snapshot: Snapshot) -> None:
+        self._load_settings(snapshot, settings_of(find(self._trainer, DataLoadersFactory)))
+
+    def _load_settings(self, snapshot: Snapshot, places: dict[str, tuple[Any, str]]) -> None:
+        for key, (value, initial) in snapshot.state["settings"].items():
+            mine = self._initial_settings.get(key)
+            if key.endswith("/rate") and initial and mine is not None and mine != initial:
+                value *= mine / initial  # The program now asks for another rate: keep the decay so far.
+            if key in places and getattr(*places[key]) != value:
+                setattr(*places[key], value)
 
     def revert_to(self, start: Snapshot, later: Snapshot) -> None:
         """Undo the changes that first happened after `later`, which therefore says nothing about them."""

@@ -9,7 +9,7 @@ from jflaxit.errors import ConfigError
 
 _DIRECTIONS = {
     "max": re.compile("acc|accuracy|f1|auc|auroc|precision|recall|iou|dice|psnr|ssim|r2"),
-    "min": re.compile("loss|cep|ce|nll|err|error|mse|rmse|mae|l1|l2|fid|kid|perplexity"),
+    "min": re.compile("loss|cep|ce|nll|err|error|mse|rmse|mae|l1|l2|fid|kid|ppl|perplexity"),
 }
 
 

@@ -1,8 +1,6 @@
 """A trainer's hold on its logdir: nothing there changes until it has been found free, or given up."""
 
 import uuid
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,6 @@ from jflaxit.monitor import Loger, Watcher
 
 # Changed by every trainer that takes the logdir, so that an earlier one notices.
 _OWNER = ("checkpoint", "owner")
-_NOT_DELAYED = ("position", "rewind", "flush", "close")
 
 
 class Folder:
@@ -21,21 +18,14 @@ class Folder:
         self.files = RunFolder(logdir)
         self.watcher, self.loger = Watcher(logdir), Loger(logdir)
         self.store = Store(self.files.path("checkpoint"))
-        self.is_muted = False
         self._token: str | None = None
-        # What a constructor logs waits here, until it is known that the logdir is this run's.
-        self._delayed: list[Callable[[], Any]] = []
-        self._shadowed = [
-            (monitor, name)
-            for monitor in (self.watcher, self.loger)
-            for name, method in vars(type(monitor)).items()
-            if callable(method) and name[0] != "_" and name not in _NOT_DELAYED
-        ]
-        for monitor, name in self._shadowed:
-            setattr(monitor, name, partial(self._delay, getattr(monitor, name)))
+        # What a constructor logs waits there, until it is known that the logdir is this run's.
+        self._gate = self.loger.gate = self.watcher.gate
+        self._gate.hold()
 
-    def _delay(self, method: Callable, /, *args: Any, **kwargs: Any) -> None:
-        self._delayed.append(partial(method, *args, **kwargs))
+    @property
+    def is_muted(self) -> bool:
+        return self._gate.is_muted
 
     @property
     def is_mine(self) -> bool:
@@ -56,12 +46,7 @@ class Folder:
 
     def mute(self) -> None:
         """Write nothing from now on: another process of the run does."""
-        self.is_muted, self._delayed = True, []
-        for monitor, name in self._shadowed:
-            setattr(monitor, name, lambda *args, **kwargs: None)
-        vars(self.loger)["write"] = lambda step, current_epoch, var_dic, tag: self.loger.latest.update(
-            {tag: var_dic}
-        )
+        self._gate.mute()
 
     def path_for(self, *parts: str) -> Path:
         return (self.files.path if self.is_muted else self.files.claim)(*parts)
@@ -78,11 +63,7 @@ class Folder:
     def take(self, is_new: bool) -> None:
         self._token = uuid.uuid4().hex
         self.files.write(self._token.encode(), *_OWNER)
-        for monitor, name in self._shadowed:
-            delattr(monitor, name)
-        delayed, self._delayed, self._shadowed = self._delayed, [], []
-        for write in delayed if is_new else ():
-            write()
+        self._gate.open(write_held=is_new)
 
     def rewind(self, logs: dict[str, Any]) -> None:
         if not self.is_muted:

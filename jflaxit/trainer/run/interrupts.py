@@ -2,10 +2,11 @@
 
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from jflaxit.signals import stop_signals_sent_to
 
 
 class Interrupted(BaseException):
@@ -24,23 +25,12 @@ class Interrupts:
     @contextmanager
     def deferred(self) -> Iterator[None]:
         """On leaving, a signal that came has the effect it would have had. A second Ctrl-C does not wait."""
-        numbers = (
-            [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-        )
-        earlier = {
-            n: signal.getsignal(n) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)
-        }
-        self.received = None
-        stopped = False
+        self.received, stopped = None, False
         try:
-            for number in earlier:
-                signal.signal(number, self._note)
-            yield
+            with stop_signals_sent_to(self._note):
+                yield
         except Interrupted:
             stopped = True
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
         received, self.received = self.received, None
         if received:
             sys.stdout.flush()

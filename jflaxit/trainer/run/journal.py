@@ -20,10 +20,18 @@ _MAX_PENDING = 1000
 Columns = dict[str, np.ndarray]
 
 
+class FailedCheck(DataError):
+    """A step has met a value, such as a label, that cannot be right."""
+
+    def __init__(self, problem: str, place: str = "") -> None:
+        super().__init__(f"{place}: {problem}" if place else problem)
+        self.problem = problem
+
+
 def raise_failed_check(tag: Tag, columns: Columns, where: Callable[[int], str]) -> None:
     if tag.kind == "check" and not columns["holds"].all():
         row = int(columns["holds"].argmin())
-        raise DataError(f"{where(row)}: {tag.name.format(columns['value'][row].item())}")
+        raise FailedCheck(tag.name.format(columns["value"][row].item()), where(row))
 
 
 class Means:

@@ -97,7 +97,7 @@ class Run(Session):
 
     def _look_up(self, is_certain: bool = False) -> tuple[bool, bool]:
         """Log what is ready, and return whether a save is due and whether the run must stop."""
-        team = self._trainer._engine.compiler.placement.team
+        team = self._trainer._engine.team
         if team.size == 1:
             self.journal.poll()
         elif is_certain or self._trainer.step % _STEPS_BETWEEN_AGREEMENTS == 0:

@@ -60,19 +60,24 @@ class Saving:
 
     def save(self, keep_last: int) -> None:
         """Start writing the latest snapshot, unless that is on disk already."""
-        latest, best = self.latest, self._best
-        if latest is None or latest is self._saved:
+        if self.latest is None or self.latest is self._saved:
             return
+        self.store.wait()
+        latest, best = self.latest, self._best
 
         def write() -> None:
             started = time.monotonic()
-            for snapshot in [latest] if best is None or best is latest else [best, latest]:
-                self.store.write(name_of(snapshot), snapshot)
+            try:
+                for snapshot in [latest] if best is None or best is latest else [best, latest]:
+                    self.store.write(name_of(snapshot), snapshot)
+            except BaseException:
+                self._saved, self._best = None, self._best or best  # So that the next save writes them.
+                raise
             self._prune(latest, keep_last)
             self._duration = time.monotonic() - started
 
-        self.store.in_background(write)
         self._saved, self._best, self._saved_at = latest, None, time.monotonic()
+        self.store.in_background(write)
 
     def _prune(self, latest: Snapshot, keep_last: int) -> None:
         names = self.store.names()

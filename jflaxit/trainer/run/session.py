@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from jflaxit.checkpoint import Snapshot
@@ -13,7 +13,7 @@ from jflaxit.monitor import Progress
 from jflaxit.trainer.parts import align_averages, models_of
 from jflaxit.trainer.run.folder import Folder
 from jflaxit.trainer.run.interrupts import Interrupted, Interrupts
-from jflaxit.trainer.run.journal import Journal
+from jflaxit.trainer.run.journal import FailedCheck, Journal
 from jflaxit.trainer.run.saving import Saving, name_of
 from jflaxit.trainer.run.state import RunState
 
@@ -26,7 +26,7 @@ class Session:
         self._trainer = trainer
         self.folder = Folder(trainer.logdir)
         self.journal = Journal(trainer)
-        self.state = RunState(trainer, self.journal)
+        self.state = RunState(trainer, self.journal, self.folder)
         self.saving = Saving(self.folder.store)
         self.is_live = self.is_quiet = False
         self._interrupts = Interrupts()
@@ -49,12 +49,17 @@ class Session:
             raise ConfigError(
                 "Pass resume=True to go on with a run or overwrite=True to replace it, not both."
             )
+        if overwrite and self._trainer.step and self.folder.is_mine:
+            raise ConfigError(
+                f"This trainer is at step {self._trainer.step} of the run in its logdir. To go on, leave out "
+                "overwrite=True. To start again, build the network, optimizer and trainer anew."
+            )
         self.team.exit_at_once_if_uncaught()
         with self._interrupts.deferred(), ExitStack() as held:
             is_new = self._open(resume, overwrite, held)
             held.callback(self.folder.close)
             if not self.is_quiet and not self.team.rank:
-                self.journal.progress = Progress(self._trainer.nepochs, self.state.position.epochs_done + 1)
+                self.journal.progress = Progress(self._trainer.nepochs)
                 held.callback(self.journal.progress.close)
             self.is_live = True
             self.saving.restart_clock()
@@ -108,6 +113,10 @@ class Session:
         latest = self.saving.latest
         return self._start if latest is None or latest is self._latest_at_start else latest
 
+    @property
+    def has_trained_nothing(self) -> bool:
+        return self._start.state["step"] == self._trainer.step
+
     def save(self) -> None:
         """Start writing the last resumable point."""
         if not self.folder.is_muted:
@@ -126,22 +135,30 @@ class Session:
             error.add_note(str(failure))
         if isinstance(error, Interrupted):
             self._report_interruption()
+        elif not isinstance(error, DivergedError | FailedCheck) and self.team.size == 1:
+            with suppress(Exception):  # The first error is the one to show.
+                if note := self._keep_unsaved_weights():
+                    error.add_note(note)
         if is_new and not self._trainer.step and not self.folder.is_muted:
             self.folder.clear()  # Nothing was learnt, so the corrected program should find the logdir free.
         self._step_back(is_spoilt=isinstance(error, DivergedError | DataError))
 
-    def _report_interruption(self) -> None:
+    def _keep_unsaved_weights(self) -> str:
+        """Write the weights if they are newer than the last resumable point, and say so."""
         step, saved = self._trainer.step, self._last_point.state["step"]
+        if saved >= step:
+            return ""
+        for name, model in models_of(self._trainer).items():
+            model.save_weights(self.folder.path_for("checkpoint", f"Weights_{name}_interrupted.safetensors"))
+        return (
+            f"The run can be resumed from step {saved}. The weights of step {step} are in "
+            "checkpoint/Weights_*_interrupted.safetensors."
+        )
+
+    def _report_interruption(self) -> None:
+        saved = self._last_point.state["step"]
         message = f"Interrupted. Saved at step {saved}: go on with resume=True or --resume."
-        if saved < step:
-            for name, model in models_of(self._trainer).items():
-                model.save_weights(
-                    self.folder.path_for("checkpoint", f"Weights_{name}_interrupted.safetensors")
-                )
-            message += (
-                " A loop of your own resumes from the start of its epoch, so the weights of step "
-                f"{step} are in checkpoint/Weights_*_interrupted.safetensors."
-            )
+        message = f"{message} {self._keep_unsaved_weights()}".rstrip()
         self.team.wait_for_all()
         if not self.folder.is_muted:
             print(message, file=sys.stderr)

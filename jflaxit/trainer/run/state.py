@@ -13,6 +13,7 @@ from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import find, models_of, stateful_parts
 from jflaxit.trainer.run.attributes import PREFIX, Attributes
 from jflaxit.trainer.run.best import Best
+from jflaxit.trainer.run.folder import Folder
 from jflaxit.trainer.run.journal import Journal
 
 
@@ -30,8 +31,8 @@ class Position:
 
 
 class RunState:
-    def __init__(self, trainer: Any, journal: Journal) -> None:
-        self._trainer, self._journal = trainer, journal
+    def __init__(self, trainer: Any, journal: Journal, folder: Folder) -> None:
+        self._trainer, self._journal, self._folder = trainer, journal, folder
         self.position = Position()
         self.best = Best()
         self.history: dict[str, dict[str, list[float]]] = {}
@@ -54,7 +55,6 @@ class RunState:
         trainer = self._trainer
         trainer._engine.settle()
         trained = {m.cell for opt in find(trainer, Optimizer).values() for m in opt.params.members}
-        learnt = trainer._engine.compiler.history
         state = {
             "step": int(trainer.step),
             "current_epoch": int(trainer.current_epoch),
@@ -63,9 +63,8 @@ class RunState:
             "history": {tag: {k: list(v) for k, v in keys.items()} for tag, keys in self.history.items()},
             "totals": copy.deepcopy(self._journal.totals),
             "data_order": self._data_order(),
-            # Whether a number is compiled in or passed changes the last bits of what is computed from it.
-            "numbers": {"last_seen": dict(learnt.last_seen), "changing": sorted(learnt.changing)},
-            "logs": trainer._run.folder.position(),
+            "numbers": trainer._engine.state_dict(),
+            "logs": self._folder.position(),
             "trained": [
                 f"{name}/weights/{key}"
                 for name, model in models_of(trainer).items()
@@ -81,6 +80,7 @@ class RunState:
     def restore(self, snapshot: Snapshot, source: str, lasting: bool = True) -> None:
         """Make the trainer as it was. The logs are the caller's to rewind."""
         trainer, state, attributes = self._trainer, copy.deepcopy(snapshot.state), self.attributes
+        attributes.load_data_settings(snapshot)
         if state["position"]["batches_done"] and state["data_order"] != self._data_order():
             raise CheckpointError(
                 f"{source} is from the middle of an epoch, when the data's [batch_size, batches, shuffle, "
@@ -95,5 +95,4 @@ class RunState:
         self.position, self.best = Position(**state["position"]), Best(**state["best"])
         self._journal.totals = state["totals"]
         self._journal.restart()
-        learnt = trainer._engine.compiler.history
-        learnt.last_seen, learnt.changing = state["numbers"]["last_seen"], set(state["numbers"]["changing"])
+        trainer._engine.load_state_dict(state["numbers"])

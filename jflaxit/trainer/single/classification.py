@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 from jflaxit.checks import checked_count
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.devices import DeviceIds
@@ -13,6 +11,7 @@ from jflaxit.engine import Tag
 from jflaxit.errors import ConfigError, DataError, HookError
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
+from jflaxit.predict.predictions import class_scores
 from jflaxit.trainer.base import LossHook, Metrics
 from jflaxit.trainer.single.class_report import ClassCounts, ClassReport
 from jflaxit.trainer.single.class_views import ClassViews
@@ -95,16 +94,9 @@ class ClassificationTrainer(SupSingleModelTrainer):
 
     def valid_step(self, batch: Any) -> Metrics:
         metrics = super().valid_step(batch)
-        shape = (len(self.labels), self.num_class)
-        scores = [
-            x
-            for x in jax.tree.leaves(self.output)
-            if x.ndim == 2 and x.shape[0] == shape[0] and x.shape[1] >= shape[1]
-        ]
-        if scores:
-            self._engine.emit(
-                Tag("details", "classes"), {"scores": scores[0][:, : shape[1]], "labels": self.labels}
-            )
+        scores = class_scores(self.output, self.num_class, rows=len(self.labels))
+        if scores is not None:
+            self._engine.emit(Tag("details", "classes"), {"scores": scores, "labels": self.labels})
         return metrics
 
     def valid_epoch(self) -> Metrics | None:

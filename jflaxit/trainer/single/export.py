@@ -4,7 +4,6 @@ import os
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
-from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -14,10 +13,15 @@ from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.pixels import PixelImages
 from jflaxit.engine import Batch, trace_frozen
-from jflaxit.errors import HookError
-from jflaxit.predict.bundle import FAILURE_NAME, FILE_NAME, Bundle
+from jflaxit.errors import HookError, JflaxitError
+from jflaxit.logdir import replacing
+from jflaxit.predict.bundle import FAILURE_NAME, FILE_NAME, Bundle, read_bundle
 from jflaxit.predict.program import export_programs, needed_inputs
 from jflaxit.predict.signature import Field, batch_size_for, by_name
+from jflaxit.trainer.parts import is_overridden
+from jflaxit.trainer.temporarily import temporarily
+
+_BEST = "the best epoch"
 
 
 class Forward(NamedTuple):
@@ -39,10 +43,6 @@ class Forward(NamedTuple):
         )
 
 
-def is_overridden(trainer: Any, method: str) -> bool:
-    return not getattr(type(trainer), method).__module__.startswith("jflaxit.trainer.single.")
-
-
 def _refuse_noise() -> NoReturn:
     raise HookError(
         "The way from a batch to self.output draws from self.rng() in eval mode too, so every prediction "
@@ -62,7 +62,7 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
         return trainer.predict_step(sized(batch) if with_sizing else batch)
 
     quiet = {} if is_overridden(trainer, "predict_step") else {"rng": _refuse_noise}
-    with trainer._evaluating(), patch.dict(vars(trainer), quiet, output=None):
+    with trainer._evaluating(), temporarily(trainer, **quiet, output=None):
         trace, outputs = trace_frozen(trainer, predict, sample.arrays)
     places = by_name(sample.rebuild(range(len(sample.arrays))))
     names = {place: name for name, place in places.items() if isinstance(place, int)}
@@ -116,7 +116,7 @@ class Exporter:
         programs, weights = export_programs(forward.trace, forward.outputs, cpu_rows)
         reads_inputs_alone = [field.name for field in fields] == ["0"]
         preprocessing = preprocessing_of(trainer.datasets) if reads_inputs_alone else None
-        origin = "the best epoch" if self._holds_best else f"the last epoch, {trainer.current_epoch}"
+        origin = _BEST if self._holds_best else f"the last epoch, {trainer.current_epoch}"
         origin += ", as a moving average" if trainer.net.averages else ""
         return Bundle(programs, weights, fields, preprocessing, trainer._class_names, origin).to_bytes()
 
@@ -126,14 +126,25 @@ class Exporter:
             path = path / FILE_NAME if path.is_dir() else path
             if not self._trainer._run.team.rank:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content)
+                with replacing(path) as file:
+                    file.write(content)
             return path
         if not self._holds_best:  # Then the weights are this trainer's own, and so must the logdir be.
             self._trainer._run.open_for_stage()
         return self._put(self._content(), FILE_NAME, instead_of=FAILURE_NAME)
 
+    def _logdir_has_the_best(self) -> bool:
+        try:
+            bundle = read_bundle(self._trainer.logdir)
+        except JflaxitError:
+            return False
+        return bundle.origin.startswith(_BEST)
+
     def write_or_explain(self) -> None:
         """The run is finished and saved, so a network that cannot be exported must not make it fail."""
+        run = self._trainer._run
+        if run.has_trained_nothing and run.team.size == 1 and self._logdir_has_the_best():
+            return
         try:
             content = self._content()
         except Exception as error:

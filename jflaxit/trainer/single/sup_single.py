@@ -14,8 +14,8 @@ from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
 from jflaxit.predict.signature import batch_size_for, joined, pick
 from jflaxit.trainer.base import Metrics, SupTrainer
-from jflaxit.trainer.parts import checked_part
-from jflaxit.trainer.single.export import Exporter, is_overridden
+from jflaxit.trainer.parts import checked_part, is_overridden
+from jflaxit.trainer.single.export import Exporter
 from jflaxit.trainer.single.given import batches_of
 
 
@@ -23,7 +23,9 @@ class SupSingleModelTrainer(SupTrainer):
     """The hooks read `self.input`, `self.ground_truth` and `self.output`, which is `self.net(self.input)`."""
 
     #: Whether `train` ends by writing the file that `Predictor` loads.
-    writes_predictor = True
+    writes_predictor: bool = True
+
+    _setting_names = (*SupTrainer._setting_names, "writes_predictor")
 
     def __init__(
         self,
