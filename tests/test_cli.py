@@ -67,3 +67,16 @@ def test_the_simple_model_has_the_size_of_jdits():
     net = Model(SimpleModel(32, rngs=nnx.Rngs(0)), verbose=False)
     assert net.num_params == 320 + 32_832 + 131_200 + 524_544 + 40_970
     assert net(jnp.zeros((2, 32, 32, 1))).shape == (2, 10)
+
+
+@pytest.mark.extended
+def test_a_cache_of_compiled_programs_changes_no_result_even_when_it_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "rows.csv").write_text("x,label\n" + "".join(f"{x},{'ab'[x > 9]}\n" for x in range(20)))
+    jflaxit("fit", "rows.csv", "--epochs", "2", "--logdir", "first", cwd=tmp_path)
+    entries = sorted(tmp_path.glob("cache/jflaxit/compiled-*/*"))
+    assert len(entries) > 2
+    entries[0].write_bytes(entries[0].read_bytes()[:100])
+    assert jflaxit("fit", "rows.csv", "--epochs", "2", "--logdir", "second", cwd=tmp_path).stderr == ""
+    assert (tmp_path / "first/Train.csv").read_text() == (tmp_path / "second/Train.csv").read_text()

@@ -185,7 +185,7 @@ def test_frozen_parameters_are_not_even_decayed(tmp_path):
         ({"decay_position": 0}, "positive integer"),
         ({"lr_reset": {0: 0.1}}, "at least 1"),
         ({"ema": 1}, "below 1"),
-        ({"accumulate": 1.5}, "integer"),
+        ({"accumulate": 1.5}, "whole number"),
         ({"freeze": "*"}, "no parameter to train"),
         ({"params": itertools.chain()}, r"netA\.parameters\(\) \+"),
     ],

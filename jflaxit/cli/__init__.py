@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from jflaxit.cli.cache import use_compilation_cache
 from jflaxit.cli.fit import fit
 from jflaxit.cli.predict import predict
 from jflaxit.cli.report import one_line_reports, report_validation
@@ -26,6 +27,7 @@ Instance = enum.StrEnum("Instance", {name: name for name in _STARTERS})  # type:
 @app.callback()
 def main() -> None:
     """Object-oriented trainer templates for JAX."""
+    use_compilation_cache()
 
 
 @app.command()

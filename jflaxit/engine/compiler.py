@@ -74,7 +74,10 @@ class Runner:
         survey = self._survey = self._job.survey(self._task.roots)
         placement = self._compiler.placement
         place_cells(survey.cells, placement)
-        self._arguments = [placement.put(leaf.value, placement.whole) for leaf in survey.arguments]
+        # A call takes a Python number faster than it could be placed beforehand.
+        as_it_is = (int, float) if placement.team.size == 1 else ()
+        values = (leaf.value for leaf in survey.arguments)
+        self._arguments = [v if type(v) in as_it_is else placement.put(v, placement.whole) for v in values]
         self._fitting = [
             (signature, program)
             for (signature, description), program in reversed(self._programs)

@@ -48,7 +48,8 @@ def holds_tracer(host: Any, value: Any) -> bool:
 def _refuse(path: str) -> HookError:
     if path.startswith(RANDOM):
         return HookError(
-            f"A hook draws from {path}. A compiled step would draw once and reuse the numbers for ever. "
+            f"A hook draws from {path.removeprefix(RANDOM).strip()}. A compiled step would draw once and "
+            "reuse the numbers for ever. "
             "Use jax.random with the key self.rng(), such as jax.random.normal(self.rng(), shape)."
         )
     return HookError(

@@ -1,5 +1,6 @@
 """Ready networks, and pretrained weights for them."""
 
+from jflaxit.models.building import build
 from jflaxit.models.inception import InceptionV3
 from jflaxit.models.resnet import ResNet18, ResNet50
 from jflaxit.models.small import ConvNet, TableNet, TextNet
@@ -12,6 +13,7 @@ __all__ = [
     "ResNet50",
     "TableNet",
     "TextNet",
+    "build",
     "hub_weights",
     "load_torch_weights",
 ]

@@ -3,7 +3,9 @@
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -42,6 +44,14 @@ def jax_options(is_local: bool) -> dict[str, str]:
     values = sys.modules["jax"].config.values if "jax" in sys.modules else {}
     names = _JAX_OPTIONS + (_LOCAL_JAX_OPTIONS if is_local else ())
     return {name.upper(): str(values[name]) for name in names if values.get(name) is not None}
+
+
+@contextmanager
+def shared_compilations() -> Iterator[dict[str, str]]:
+    """The variables that let the runs on this machine reuse each other's compiled programs."""
+    with tempfile.TemporaryDirectory(prefix="jflaxit-compiled-") as folder:
+        ours = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+        yield {name: os.environ.get(name, value) for name, value in ours.items()}
 
 
 def has_nvidia_gpus() -> bool:

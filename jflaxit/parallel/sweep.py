@@ -184,7 +184,7 @@ class SupParallelTrainer:
                 cwd=os.getcwd(),
                 argv=sys.argv,
                 import_path=list(map(os.path.abspath, sys.path)),
-                environment=resources.jax_options(is_local=executor is None),
+                environment=cache | resources.jax_options(is_local=executor is None),
             )
             print(f"started      {run.logdir}", flush=True)
             return pool.submit(supervise, job)
@@ -209,6 +209,7 @@ class SupParallelTrainer:
         self._report(records, hparams)
         with ExitStack() as stack:
             stack.callback(report.write_columns, self.logdir, hparams, records)
+            cache = {} if executor else stack.enter_context(resources.shared_compilations())
             pool = executor or stack.enter_context(ThreadPoolExecutor(max(slots, 1)))
             run_tasks(tasks.values(), slots, submit, collect, switch, signals)
 

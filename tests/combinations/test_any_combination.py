@@ -70,6 +70,5 @@ def test_any_combination_learns_resumes_to_the_bit_and_exports_what_it_predicts(
         inputs = images(5, 2)[0]
         exported = Predictor(folder / "cut")(inputs)
         np.testing.assert_array_equal(exported, Predictor(folder / "whole")(inputs))
-        # test_bfloat16.py holds bfloat16 to the closer limit.
-        tolerance = 1e-5 if case.precision == "float32" else 0.03
+        tolerance = 1e-5
         np.testing.assert_allclose(exported, resumed.predict(inputs), rtol=0, atol=tolerance)

@@ -20,7 +20,7 @@ class Terminal(io.StringIO):
 
 
 def train(total_steps):
-    progress = Progress(10, 8)
+    progress = Progress(10)
     for epoch in (8, 9):
         progress.start_epoch(epoch, total_steps, done=2)
         time.sleep(0.11)  # tqdm redraws ten times a second.

@@ -12,6 +12,7 @@ from jflaxit.dataset.augment import RandomFlip
 from jflaxit.devices import DeviceIds
 from jflaxit.errors import ConfigError
 from jflaxit.model import Model
+from jflaxit.models import build
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics, first_of
 from jflaxit.trainer.gan import Pix2pixGanTrainer
@@ -122,8 +123,8 @@ def start_cifarPix2pixGanTrainer(
             "give any folder of photos: --data FOLDER."
         )
     datasets = colour_images(data)
-    netG = Model(Colourizer(rngs=nnx.Rngs(0)), gpus)
-    netD = Model(PatchDiscriminator(rngs=nnx.Rngs(1)), gpus)
+    netG = Model(build(Colourizer), gpus)
+    netD = Model(build(PatchDiscriminator, seed=1), gpus)
     rate = falling_rate(2e-3, nepochs * len(datasets.loader_train))
     optG, optD = (Optimizer(net.parameters(), "Adam", lr=rate, betas=(0.5, 0.99)) for net in (netG, netD))
     logdir = choose_logdir(logdir, "cifar-pix2pix", resume)

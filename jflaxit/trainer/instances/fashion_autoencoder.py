@@ -8,6 +8,7 @@ from flax import nnx
 from jflaxit.dataset import FashionMNIST
 from jflaxit.devices import DeviceIds
 from jflaxit.model import Model
+from jflaxit.models import build
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.instances.launch import choose_logdir, launch
@@ -62,7 +63,7 @@ def start_fashionAutoencoderTrainer(
 ) -> FashionAutoEncoderTrainer:
     """Train `FashionAutoEncoder`, and return the trainer."""
     datasets = FashionMNIST(data, batch_size=100, size=28, sample=sample)
-    net = Model(FashionAutoEncoder(rngs=nnx.Rngs(0)), gpus)
+    net = Model(build(FashionAutoEncoder), gpus)
     rate = falling_rate(2e-3, nepochs * len(datasets.loader_train))
     opt = Optimizer(net.parameters(), "Adam", lr=rate)
     logdir = choose_logdir(logdir, "fashion-autoencoder", resume)

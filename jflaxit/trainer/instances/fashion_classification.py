@@ -10,6 +10,7 @@ from jflaxit.dataset import FashionMNIST
 from jflaxit.dataset.augment import RandomFlip, RandomShift
 from jflaxit.devices import DeviceIds
 from jflaxit.model import Model
+from jflaxit.models import build
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.instances.launch import choose_logdir, launch
@@ -84,7 +85,7 @@ def start_fashionClassTrainer(
     """Train `FashionNet`, or with `simple` `SimpleModel`, and return the trainer."""
     augment = [RandomFlip(), RandomShift(1)]
     datasets = FashionMNIST(data, batch_size=64, size=32 if simple else 28, sample=sample, augment=augment)
-    net = Model((SimpleModel if simple else FashionNet)(rngs=nnx.Rngs(0)), gpus)
+    net = Model(build(SimpleModel if simple else FashionNet), gpus)
     steps = max(nepochs * len(datasets.loader_train), 10)
     peak = 1e-3 if simple else 5e-3
     rate = learning_on(optax.warmup_cosine_decay_schedule(1e-4, peak, steps // 8, steps, 2e-5), peak, steps)

@@ -8,6 +8,7 @@ from flax import nnx
 from jflaxit.dataset import FashionMNIST
 from jflaxit.devices import DeviceIds
 from jflaxit.model import Model
+from jflaxit.models import build
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.gan import GenerateGanTrainer
@@ -78,8 +79,8 @@ def start_fashionGenerateGanTrainer(
 ) -> FashionGenerateGanTrainer:
     """Train `FashionGenerator` against `FashionDiscriminator`, and return the trainer."""
     datasets = FashionMNIST(data, batch_size=50, size=28, sample=sample)
-    netG = Model(FashionGenerator(rngs=nnx.Rngs(0)), gpus)
-    netD = Model(FashionDiscriminator(rngs=nnx.Rngs(1)), gpus)
+    netG = Model(build(FashionGenerator), gpus)
+    netD = Model(build(FashionDiscriminator, seed=1), gpus)
     steps = nepochs * len(datasets.loader_train)
     optG, optD = (
         Optimizer(net.parameters(), "Adam", lr=falling_rate(rate, steps), betas=(0.5, 0.99))

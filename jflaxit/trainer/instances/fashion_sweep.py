@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 import optax
-from flax import nnx
 
 from jflaxit.dataset import FashionMNIST
 from jflaxit.model import Model
+from jflaxit.models import build
 from jflaxit.optimizer import Optimizer
 from jflaxit.parallel import SupParallelTrainer
 from jflaxit.trainer.instances.fashion_classification import FashionClassTrainer, FashionNet
@@ -25,7 +25,7 @@ GRID: list[dict[str, Any]] = [
 def build_task_trainer(params: dict[str, Any], data: str | os.PathLike) -> FashionClassTrainer:
     nepochs, gpus = params["nepochs"], params["gpu_ids_abs"]
     datasets = FashionMNIST(data, batch_size=64, size=28, sample=params["sample"], valid_size=0.1)
-    net = Model(FashionNet(params["width"], rngs=nnx.Rngs(0)), gpus)
+    net = Model(build(FashionNet, params["width"]), gpus)
     rate = optax.cosine_decay_schedule(params["lr"], nepochs * len(datasets.loader_train), alpha=0.01)
     opt = Optimizer(net.parameters(), "AdamW", lr=rate, weight_decay=0.1)
     return FashionClassTrainer(params["logdir"], nepochs, gpus, net, opt, datasets, 10, patience=3)

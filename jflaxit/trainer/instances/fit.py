@@ -16,7 +16,7 @@ from jflaxit import dataset
 from jflaxit.devices import DeviceIds
 from jflaxit.errors import ConfigError
 from jflaxit.model import Model, Parameters
-from jflaxit.models import ConvNet, ResNet18, ResNet50, TableNet, TextNet
+from jflaxit.models import ConvNet, ResNet18, ResNet50, TableNet, TextNet, build
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.instances.launch import choose_logdir, launch
@@ -65,16 +65,15 @@ def epochs_for(data: Any, epochs: int, steps: int) -> int:
 
 
 def from_scratch(data: Any, logdir: Any, nepochs: int | None, gpus: DeviceIds) -> SupSingleModelTrainer:
-    rngs = nnx.Rngs(0)
     module: nnx.Module
     if isinstance(data, dataset.TextTable):
-        module, steps = TextNet(data.vocab_size, len(data.class_names or ()), rngs=rngs), 300
+        module, steps = build(TextNet, data.vocab_size, len(data.class_names or ())), 300
     elif isinstance(data, dataset.NumericTable):
         data.batch_size = 32 if data.nsteps_train < 100 else 128
         scale = data.target_mean or 0.0, data.target_std or 1.0
-        module, steps = TableNet(data.num_features, data.num_class or 1, *scale, rngs=rngs), 400
+        module, steps = build(TableNet, data.num_features, data.num_class or 1, *scale), 400
     else:
-        module, steps = ConvNet(data.num_class, max(data.size), rngs=rngs), 300
+        module, steps = build(ConvNet, data.num_class, max(data.size)), 300
     net, nepochs = Model(module, gpus), nepochs or epochs_for(data, 10, steps)
     opt = adamw(net.parameters(), 4e-3, nepochs * data.nsteps_train)
     if data.num_class is None:
