@@ -18,7 +18,8 @@ def _winograd_wins(layer: Layer) -> bool:
     if points * weights > _MAX_SCRATCH_ELEMENTS:
         return False
     # In multiply-adds of a matrix product, fitted to timings of all three products of a layer.
-    ours = points * (layer.batch * tiles * (3 * weights + 140 * (before + layer.after)) + 150 * weights)
+    transforms = max(140, 3 * points) * (before + layer.after)
+    ours = points * (layer.batch * tiles * (3 * weights + transforms) + 150 * weights)
     plain = layer.taps * layer.before * (3 * layer.positions * (layer.after + 12) + 100 * layer.after)
     return ours < 0.88 * plain
 
@@ -42,7 +43,8 @@ def choose(product: Product, may_round_more: bool) -> ModuleType:
         return patches if layer.taps * layer.before <= 100 and not is_narrow else direct
     if role == "kernel_gradient":
         # The direct form leaves its result transposed, which counts where the kernel is the largest array.
-        return patches if layer.positions <= 2 * layer.after else direct
+        is_wide_and_strided = layer.phases > 1 and layer.before >= 2 * direct.CHANNELS
+        return patches if layer.positions <= 2 * layer.after or is_wide_and_strided else direct
     if role == "forward" or layer.phases == 1:
         return direct
     is_small = layer.positions <= max(1024, 64 * layer.batch)

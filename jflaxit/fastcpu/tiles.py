@@ -17,7 +17,7 @@ from jflaxit.fastcpu.windows import Axis, pad, total, written_out
 
 # The last point in use is infinity. Rounding errors grow quickly with more, and multiply over two axes.
 _POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
-_MOST_IN_A_PLANE, _MOST_IN_A_LINE = 6, 8
+_USUAL_POINTS, _MOST_POINTS = 6, 8
 
 
 class Tiling(NamedTuple):
@@ -50,13 +50,15 @@ class Tiling(NamedTuple):
         return self.low, places * self.phases - self.size - self.low
 
 
-def most_points(layer: Layer) -> int:
-    return _MOST_IN_A_LINE if min(axis.shifts for axis in layer.plane) == 1 else _MOST_IN_A_PLANE
+def most_points(layer: Layer, axis: Axis) -> int:
+    """All of them along a sequence, and for five taps, which would otherwise gain nothing."""
+    is_line = min(each.shifts for each in layer.plane) == 1
+    return _MOST_POINTS if is_line or axis.shifts == 5 else _USUAL_POINTS
 
 
 def tilings(layer: Layer, is_input: bool) -> list[Tiling]:
     def along(axis: Axis) -> Tiling:
-        longest = most_points(layer) + 1 - axis.shifts if axis.shifts > 1 else 1
+        longest = most_points(layer, axis) + 1 - axis.shifts if axis.shifts > 1 else 1
         tiles = -(-axis.outputs // longest)
         length = -(-axis.outputs // tiles)
         extent = (axis.inputs, axis.stride, axis.low) if is_input else (axis.outputs, 1, 0)

@@ -22,7 +22,7 @@ _product = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 def fits(layer: Layer) -> bool:
-    return not layer.is_dilated and all(axis.shifts <= most_points(layer) - 2 for axis in layer.plane)
+    return not layer.is_dilated and all(axis.shifts <= most_points(layer, axis) - 2 for axis in layer.plane)
 
 
 def points_and_tiles(layer: Layer) -> tuple[int, int]:

@@ -145,10 +145,10 @@ def test_a_wide_layer_takes_winograd_and_stays_within_float32_rounding():
     assert_equal_to_xla(with_gradients(conv), *map(normal, WIDE), tolerance=1e-5)
 
 
-def test_a_long_kernel_on_a_sequence_takes_more_points_and_stays_within_float32_rounding():
-    shapes = (32, 1, 64, 64), (1, 5, 64, 128)
+@pytest.mark.parametrize("shapes", [[(32, 1, 64, 64), (1, 5, 64, 128)], [(8, 16, 16, 64), (5, 5, 64, 64)]])
+def test_five_taps_take_more_points_and_stay_within_float32_rounding(shapes):
     assert forms_of(with_gradients(conv), *shapes) == [winograd] * 3
-    assert_equal_to_xla(with_gradients(conv), *map(normal, shapes), tolerance=1e-5)
+    assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
 
 
 @pytest.mark.parametrize(
