@@ -11,7 +11,8 @@ Record = dict[str, Any]
 COLUMNS = ("Workload", "Runner", "JAX", "Samples/s", "Ratio", "Process, s", "Memory, MB", "Of peak", "Runs")
 LEGEND = """\
 Medians. Samples/s: training samples over the time of the epochs after the first, with validation and logging.
-Ratio: to the fastest of jdit, Lightning and Keras (for a JAX runner, Keras on the same JAX).
+Ratio: to the fastest of jdit, Lightning and Keras in the same round
+(for a JAX runner, Keras on the same JAX).
 Process: the measured start, first epoch and exit, plus the rest of ten epochs at the steady speed.
 Memory: the peak resident size, with the data. Of peak: useful products, against {:,.0f} GFLOP/s."""
 
@@ -24,22 +25,24 @@ def _whole_seconds(record: Record) -> float:
     return record["fixed_seconds"] + record["later_samples"] / speed(record)
 
 
+def _fastest_rival(run: Record, records: list[Record]) -> float:
+    """In the same round, since the machine's speed changes between rounds."""
+    rivals = (each for each in records if RUNNERS[each["runner"]].is_rival and each["round"] == run["round"])
+    comparable = (each for each in rivals if None in (run["jax"], each["jax"]) or run["jax"] == each["jax"])
+    return max(map(speed, comparable), default=0)
+
+
 def _rows(workload: str, records: list[Record], peak_flops: float) -> list[tuple[str, ...]]:
     groups = defaultdict(list)
     for record in sorted(records, key=lambda record: list(RUNNERS).index(record["runner"])):
         groups[record["runner"], record["jax"]].append(record)
-    speeds = {key: median(map(speed, runs)) for key, runs in groups.items()}
     rows: list[tuple[str, ...]] = []
     for (runner, jax), runs in groups.items():
-        rivals = [
-            value
-            for (other, its_jax), value in speeds.items()
-            if RUNNERS[other].is_rival and (jax == its_jax or None in (jax, its_jax))
-        ]
-        own = speeds[runner, jax]
+        ratios = [speed(run) / best for run in runs if (best := _fastest_rival(run, records))]
+        own = median(map(speed, runs))
         figures = (
             f"{own:,.0f}",
-            f"{own / max(rivals):.2f}" if rivals else "",
+            f"{median(ratios):.2f}" if ratios else "",
             f"{median(map(_whole_seconds, runs)):.1f}",
             f"{median(run['peak_bytes'] for run in runs) / 1e6:,.0f}",
             f"{own * runs[0]['flops_per_sample'] / peak_flops:.0%}",

@@ -151,7 +151,7 @@ class Exporter:
             cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
             message = (
                 f"The run is saved, but has no predictor. {cause} (trainer.export() gives the whole error, "
-                "and writes_predictor = False on the trainer skips this step.)"
+                "and the option writes_predictor=False skips this step.)"
             )
             print(message, file=sys.stderr)
             self._put(message.encode(errors="replace"), FAILURE_NAME, instead_of=FILE_NAME)
