@@ -313,7 +313,7 @@ class Survey:
     def _visit_dataset(self, path: str, data: Any) -> None:
         """A dataset or the like. Its samples are large and in use by other threads, so they are left out."""
         held, named = getattr(data, "__dict__", {}), names_in_class(self._host.__class__)
-        own = named | names_in_class(type(data))
+        own = named | names_in_class(data.__class__)
         visible = {k: v for k, v in held.items() if k[0] != "_" or k in own}
         visible = {k: v for k, v in visible.items() if not k.startswith(("dataset_", "loader_"))}
         followed = [name for name, value in visible.items() if name in named or _is_setting(value)]
