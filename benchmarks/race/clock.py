@@ -1,8 +1,36 @@
 """How a runner tells the race that an epoch has ended, and learns whether to start another."""
 
+import mmap
 import os
 import select
 import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+#: The file in a worker's folder that says for how long it has been suspended.
+PAUSES = "pauses"
+
+
+def shared_seconds(path: Path) -> memoryview:
+    """One float, which every process that opens the file sees."""
+    with path.open("a+b") as file:
+        file.truncate(8)
+        return memoryview(mmap.mmap(file.fileno(), 8)).cast("d")
+
+
+def hide_pauses() -> None:
+    """Stop this process's clocks while others run, or it would do its work by the second far too often."""
+    paused = shared_seconds(Path(PAUSES))
+
+    def without_pauses(clock: Callable[[], float]) -> Callable[[], float]:
+        def read() -> float:
+            before, now = paused[0], clock()
+            return now - before if before == paused[0] else read()
+
+        return read
+
+    time.monotonic, time.perf_counter = without_pauses(time.monotonic), without_pauses(time.perf_counter)
 
 
 class Clock:

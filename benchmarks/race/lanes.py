@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from benchmarks.race.clock import PAUSES, shared_seconds
 from benchmarks.race.report import Record
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,6 +33,7 @@ class Lane:
         #: The time that it has been let run, in all and at the end of each epoch.
         self._seconds, self.marks = 0.0, []
         self.has_ended = False
+        self._paused, self._stopped_at = shared_seconds(Path(self._folder.name, PAUSES)), None
 
     def _start(self) -> subprocess.Popen:
         folder = self._folder.name
@@ -46,12 +48,14 @@ class Lane:
         """Let it run for a turn, or until an epoch or the process ends."""
         start = time.perf_counter()
         process = self._process = self._process or self._start()
+        self._paused[0] += start - (self._stopped_at or start)
         process.send_signal(signal.SIGCONT)
         news = process.stdout.read(1) if select.select([process.stdout], [], [], _TURN_SECONDS)[0] else None
         if news == b"":
             process.wait()
         process.send_signal(signal.SIGSTOP)
-        self._seconds += time.perf_counter() - start
+        self._stopped_at = time.perf_counter()
+        self._seconds += self._stopped_at - start
         self.has_ended = news == b""
         if news:
             self.marks.append(self._seconds)

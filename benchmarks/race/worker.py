@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.race import data
-from benchmarks.race.clock import Clock
+from benchmarks.race.clock import Clock, hide_pauses
 from benchmarks.race.runners import RUNNERS
 from benchmarks.race.workloads import REPORTED_EPOCHS, WORKLOADS
 
@@ -49,5 +49,6 @@ def measure(runner: str, name: str, scale: float, arrays: Path) -> dict[str, Any
 if __name__ == "__main__":
     runner, name, scale, arrays = sys.argv[1:]
     hide(RUNNERS[runner].hidden)
+    hide_pauses()
     result = measure(runner, name, float(scale), Path(arrays))
     Path("result.json").write_text(json.dumps(result))
