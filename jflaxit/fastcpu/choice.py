@@ -7,21 +7,20 @@ from jflaxit.fastcpu.layer import Layer, Product
 
 # Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
 _MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
-_THIN = 4
+_THIN, _FEW_TAPS, _WINOGRAD_CHANNELS = 4, 16, 12
 
 
 def _winograd_wins(layer: Layer) -> bool:
-    if not winograd.fits(layer):
+    if layer.before < _WINOGRAD_CHANNELS or not winograd.fits(layer):
         return False
     (points, tiles), before = winograd.points_and_tiles(layer), layer.phases * layer.before
     weights = before * layer.after
     if points * weights > _MAX_SCRATCH_ELEMENTS:
         return False
     # In multiply-adds of a matrix product, fitted to timings of all three products of a layer.
-    transforms = max(140, 3 * points) * (before + layer.after)
-    ours = points * (layer.batch * tiles * (3 * weights + transforms) + 150 * weights)
-    plain = layer.taps * layer.before * (3 * layer.positions * (layer.after + 12) + 100 * layer.after)
-    return ours < 0.88 * plain
+    ours = points * (layer.batch * tiles * (3 * weights + 90 * (before + layer.after)) + 150 * weights)
+    plain = layer.taps * layer.before * (3 * layer.positions * (layer.after + 24) + 100 * layer.after)
+    return ours < plain
 
 
 def choose(product: Product, may_round_more: bool) -> ModuleType:
@@ -34,10 +33,12 @@ def choose(product: Product, may_round_more: bool) -> ModuleType:
         return depthwise if is_depthwise and (has_taps or layer.phases == 1) else grouped
     if patches.is_whole_image(layer) or (has_taps and layer.taps == 1):
         return patches
-    if may_round_more and layer.before > _THIN and _winograd_wins(layer):
+    if may_round_more and _winograd_wins(layer):
         return winograd
     if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
         return direct
+    if role == "forward" and layer.before == 1 and layer.taps <= _FEW_TAPS <= layer.after:
+        return depthwise  # It joins the loop of whatever follows.
     if layer.before <= _THIN:
         is_narrow = layer.before == 1 and layer.after <= 2 * _THIN and role != "input_gradient"
         return patches if layer.taps * layer.before <= 100 and not is_narrow else direct
@@ -45,10 +46,12 @@ def choose(product: Product, may_round_more: bool) -> ModuleType:
         # The direct form leaves its result transposed, which counts where the kernel is the largest array.
         is_wide_and_strided = layer.phases > 1 and layer.before >= 2 * direct.CHANNELS
         return patches if layer.positions <= 2 * layer.after or is_wide_and_strided else direct
+    if role == "forward" and layer.positions <= layer.after:
+        return patches  # The kernel's gradient needs them too.
     if role == "forward" or layer.phases == 1:
         return direct
     is_small = layer.positions <= max(1024, 64 * layer.batch)
-    return patches if (is_small if layer.has_even_phases else layer.before < direct.CHANNELS) else direct
+    return patches if is_small or not layer.has_even_phases else direct
 
 
 def oriented(product: Product, is_reversed: bool) -> Product:

@@ -13,6 +13,7 @@ from jax.extend import core
 from jflaxit.fastcpu import choice, winograd
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.layer import Product, exchange_channels, mirror, recognize
+from jflaxit.fastcpu.windows import pad
 
 
 def _order(spec: tuple[int, ...], names: str) -> list[int]:
@@ -29,6 +30,8 @@ class _Equation(NamedTuple):
     #: Whether its second operand is to be reversed in space.
     is_reversed: bool
     dtype: Any
+    #: For each axis of the kernel, the taps at either end that the product's layer leaves out.
+    idle_taps: tuple[tuple[int, int], ...]
 
     @property
     def operands(self) -> list[tuple[str, tuple[int, ...], str]]:
@@ -46,8 +49,10 @@ class _Equation(NamedTuple):
             array = array.astype(jnp.float32).transpose(_order(spec, axes))
             arrays[name] = array if array.ndim == 4 else jnp.expand_dims(array, axes.index("s"))
         if name == "w":
-            w = jnp.flip(arrays["w"], (0, 1)) if self.is_reversed != is_mirrored else arrays["w"]
-            arrays["w"] = exchange_channels(w, layer.groups) if is_mirrored else w
+            # In this order a layer's forward pass and input gradient come to share the result.
+            w = exchange_channels(arrays["w"], layer.groups) if is_mirrored else arrays["w"]
+            w = jnp.flip(w, (0, 1)) if self.is_reversed != is_mirrored else w
+            arrays["w"] = pad(w, [(-start, -end) for start, end in self.idle_taps])
         elif self.is_reversed:
             arrays[name] = jnp.flip(arrays[name], (1, 2))
         return arrays
@@ -56,7 +61,9 @@ class _Equation(NamedTuple):
         """From the layer's layout to the equation's."""
         layer, role, is_mirrored = self.product
         axes = "sab" if role == "kernel_gradient" else "asb"
-        result = mirror(result, layer.groups) if is_mirrored and role == "kernel_gradient" else result
+        if role == "kernel_gradient":
+            result = pad(result, self.idle_taps)
+            result = mirror(result, layer.groups) if is_mirrored else result
         result = result if len(self.numbers.out_spec) == 4 else result.squeeze(axes.index("s"))
         return result.transpose(np.argsort(_order(self.numbers.out_spec, axes))).astype(self.dtype)
 
@@ -90,8 +97,11 @@ def _understood(equation: core.JaxprEqn, graph: Graph) -> tuple[_Equation, list]
     if maker and maker.primitive is lax.rev_p and {*maker.params["dimensions"]} == {*numbers.rhs_spec[2:]}:
         is_reversed, rhs = True, maker.invars[0]
     product = choice.oriented(product, is_reversed)
+    idle_taps = (*(axis.idle_taps for axis in product.layer.plane), (0, 0), (0, 0))
+    rows, columns = (axis.without_idle_taps() for axis in product.layer.plane)
+    product = product._replace(layer=product.layer._replace(rows=rows, columns=columns))
     form = choice.choose(product, may_round_more=lax.Precision.HIGHEST not in precision)
-    return _Equation(form, product, numbers, is_reversed, avals[2].dtype), [lhs, rhs]
+    return _Equation(form, product, numbers, is_reversed, avals[2].dtype, idle_taps), [lhs, rhs]
 
 
 def _share_an_operand(first: tuple[_Equation, list], second: tuple[_Equation, list]) -> bool:

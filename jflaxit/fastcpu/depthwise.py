@@ -12,6 +12,8 @@ _MAX_TERMS = 80
 
 
 def _taps(layer: Layer, x: jax.Array) -> list[jax.Array]:
+    if layer.before == 1:
+        return taps(x, layer.axes)
     x = jnp.repeat(x, layer.after // layer.before, axis=-1)
     return taps(x, layer._replace(before=layer.after).axes)
 

@@ -14,10 +14,11 @@ CHANNELS = 32
 
 def _convolve(layer: Layer, x: jax.Array, w: jax.Array, holes: tuple[int, int] = (1, 1)) -> jax.Array:
     padding = [(axis.low, axis.high) for axis in layer.plane]
-    if min(map(min, padding)) < 0:
-        # Given a negative padding, XLA can read outside the array.
+    # Given a negative padding, XLA can read outside the array. Given a kernel larger than the image, it
+    # exchanges the two and takes a loop that is twenty times slower.
+    if min(map(min, padding)) < 0 or w.shape[0] * w.shape[1] > x.shape[1] * x.shape[2]:
         x = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *((0, 0, hole - 1) for hole in holes), (0, 0, 0)])
-        x, padding, holes = pad(x, [(0, 0), *padding, (0, 0)]), [(0, 0), (0, 0)], (1, 1)
+        x, padding, holes = written_out(pad(x, [(0, 0), *padding, (0, 0)])), [(0, 0), (0, 0)], (1, 1)
     window: dict[str, Any] = {
         "window_strides": [axis.stride for axis in layer.plane],
         "padding": padding,

@@ -67,6 +67,8 @@ class Layer(NamedTuple):
 
 def exchange_channels(w: jax.Array, groups: int) -> jax.Array:
     *size, before, _ = w.shape
+    if groups == 1:
+        return w.swapaxes(2, 3)  # In this form XLA sees that two exchanges cancel.
     return w.reshape(*size, before, groups, -1).swapaxes(2, 4).reshape(*size, -1, groups * before)
 
 

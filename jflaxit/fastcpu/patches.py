@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jflaxit.fastcpu.layer import Layer, kernel_by_phase
+from jflaxit.fastcpu.layer import Layer
 from jflaxit.fastcpu.windows import pad, spread, taps
 
 _VECTOR = 8
@@ -36,14 +36,18 @@ def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
 
 
 def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
-    w = w if is_whole_image(layer) else kernel_by_phase(layer, w)
     sent = y.reshape(-1, layer.after) @ w.reshape(-1, layer.after).T
     if is_whole_image(layer):
         return pad(sent.reshape(layer.batch, *w.shape[:-1]), [(-axis.low, -axis.high) for axis in layer.axes])
     sent = sent.reshape(*y.shape[:-1], *w.shape[:-1])
-    return spread(
-        lambda shift: sent[:, :, :, shift[1], :, shift[2]].swapaxes(2, 3)[:, None, ..., None], layer.axes
-    )
+
+    def term(shift: tuple[int, ...]) -> jax.Array:
+        # The taps of one stride. The last stride may reach beyond the kernel.
+        pairs = zip(shift[1:3], layer.plane, strict=True)
+        widths = [(-by * axis.stride, (by + 1) * axis.stride - axis.taps) for by, axis in pairs]
+        return pad(sent, [(0, 0)] * 3 + [*widths, (0, 0)]).swapaxes(2, 3)[:, None, ..., None]
+
+    return spread(term, layer.axes)
 
 
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:

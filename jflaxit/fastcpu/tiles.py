@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jflaxit.fastcpu.layer import Layer
+from jflaxit.fastcpu.layer import Layer, kernel_by_phase
 from jflaxit.fastcpu.windows import Axis, pad, total, written_out
 
 # The last point in use is infinity. Rounding errors grow quickly with more, and multiply over two axes.
 _POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
 _USUAL_POINTS, _MOST_POINTS = 6, 8
+# Mixed precision leaves these products alone: the way back from the points would magnify its rounding.
+exact_product = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 class Tiling(NamedTuple):
@@ -72,17 +74,10 @@ def _evaluation(points: int, coefficients: int) -> np.ndarray:
     return np.vstack([finite, np.eye(coefficients)[-1]])
 
 
-def kernel_matrix(layer: Layer) -> np.ndarray:
-    """From a kernel's taps to its points and phases."""
-    rows, columns = (
-        np.tensordot(
-            _evaluation(tiling.points, axis.shifts),
-            np.eye(axis.shifts * axis.stride, axis.taps).reshape(axis.shifts, axis.stride, -1),
-            1,
-        )
-        for axis, tiling in zip(layer.plane, tilings(layer, True), strict=True)
-    )
-    return np.einsum("aph,bqw->abqphw", rows, columns).reshape(-1, layer.taps).astype(np.float32)
+def _kernel_matrix(layer: Layer) -> np.ndarray:
+    """By point and by shift of a window."""
+    pairs = zip(tilings(layer, True), layer.plane, strict=True)
+    return np.kron(*(_evaluation(tiling.points, axis.shifts) for tiling, axis in pairs)).astype(np.float32)
 
 
 def _mix(weights: Iterable[np.ndarray], terms: Sequence[jax.Array], axis: int) -> jax.Array:
@@ -103,18 +98,25 @@ def _joined(points: Sequence[jax.Array], axis: int, tiling: Tiling) -> jax.Array
     """The transpose of mixing the `_places`: overlapping tiles are added up."""
     blocks = tiling.overlap + 1
     matrix = np.pad(tiling.matrix, [(0, 0), (0, blocks * tiling.length - tiling.matrix.shape[1])])
-    weights, terms = [], []
-    for by, block in enumerate(np.split(matrix, blocks, axis=1)):
-        widths = [(by, tiling.overlap - by) if each == axis else (0, 0) for each in range(points[0].ndim)]
-        for vector, point in zip(block, points, strict=True):
-            if vector.any():
-                weights.append(vector)
-                terms.append(pad(point, widths))
-    x = _mix(weights, terms, axis + 1)
+
+    def along(widths: tuple[int, int], x: jax.Array) -> jax.Array:
+        return pad(x, [widths if each == axis else (0, 0) for each in range(x.ndim)])
+
+    if tiling.overlap and tiling.points > _USUAL_POINTS:
+        # With so many shifted terms one loop would not be vectorized.
+        parts = jnp.split(written_out(_mix(matrix, points, axis + 1)), blocks, axis + 1)
+        x = total(along((by, tiling.overlap - by), part) for by, part in enumerate(parts))
+    else:
+        weights, terms = [], []
+        for by, block in enumerate(np.split(matrix, blocks, axis=1)):
+            weights += [vector for vector in block if vector.any()]
+            terms += [
+                along((by, tiling.overlap - by), p) for v, p in zip(block, points, strict=True) if v.any()
+            ]
+        x = _mix(weights, terms, axis + 1)
     x = x.reshape(*x.shape[:axis], -1, *x.shape[axis + 3 :])
     crop = (-tiling.low, tiling.low + tiling.size - x.shape[axis])
-    x = written_out(x) if len(terms) > 1 else x
-    return pad(x, [crop if each == axis else (0, 0) for each in range(x.ndim)])
+    return along(crop, written_out(x) if len(points) > 1 else x)
 
 
 # JAX may pass a constant as an argument, and XLA then merges two transforms only if they were given the very
@@ -140,3 +142,20 @@ def from_points(layer: Layer, is_input: bool, x: jax.Array) -> jax.Array:
     x = x.reshape(rows.points, columns.points, *tiles, columns.phases, rows.phases, -1)
     x = _joined([x[:, point] for point in range(columns.points)], 3, columns)
     return _joined([x[point].swapaxes(2, 3) for point in range(rows.points)], 1, rows)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def kernel_to_points(layer: Layer, w: jax.Array) -> jax.Array:
+    """From HWIO to three axes: point; phase and input channel; output channel."""
+    matrix = _kernel_matrix(layer)
+    w = kernel_by_phase(layer, w).transpose(0, 2, 3, 1, 4, 5).reshape(matrix.shape[1], -1)
+    return exact_product("ps,sk->pk", matrix, w).reshape(len(matrix), -1, layer.after)
+
+
+def kernel_from_points(layer: Layer, w: jax.Array, is_transposed: bool) -> jax.Array:
+    """The transpose of `kernel_to_points`. With `is_transposed`, the last two axes of `w` are exchanged."""
+    (rows, columns), matrix = layer.plane, _kernel_matrix(layer)
+    w = exact_product("sp,pk->sk", matrix.T, w.reshape(len(matrix), -1)).reshape(-1, *w.shape[1:])
+    w = w.swapaxes(1, 2) if is_transposed else w
+    w = w.reshape(rows.shifts, columns.shifts, columns.stride, rows.stride, -1).transpose(0, 3, 1, 2, 4)
+    return w.reshape(rows.shifts * rows.stride, -1, layer.before, layer.after)[: rows.taps, : columns.taps]
