@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
+from jflaxit.equations import downstream, read, run, upstream
 from jflaxit.errors import HookError
 
 _marker = core.Primitive("gradient")
@@ -53,37 +54,6 @@ def differentiate(function: Callable, params: list[jax.Array], hook_name: str) -
     return loss, aux, (grads, reached)
 
 
-def _inputs(equation: core.JaxprEqn) -> list[core.Var]:
-    return [atom for atom in equation.invars if not isinstance(atom, core.Literal)]
-
-
-def _run(jaxpr: core.Jaxpr, equations: list[core.JaxprEqn], values: dict) -> dict:
-    """The values that some of the equations of `jaxpr` compute from the known `values`."""
-    outputs = {v: None for eqn in equations for v in eqn.outvars if not isinstance(v, core.DropVar)}
-    inputs = list({v: None for eqn in equations for v in _inputs(eqn) if v not in outputs})
-    effects = {effect for equation in equations for effect in equation.effects}
-    part = jaxpr.replace(constvars=[], invars=inputs, outvars=list(outputs), eqns=equations, effects=effects)
-    return dict(zip(outputs, jax.core.eval_jaxpr(part, [], *(values[v] for v in inputs)), strict=True))
-
-
-def _downstream(equations: list[core.JaxprEqn], sources: Sequence[core.Var]) -> list[core.JaxprEqn]:
-    reached, found = set(sources), []
-    for equation in equations:
-        if not reached.isdisjoint(_inputs(equation)):
-            found.append(equation)
-            reached.update(equation.outvars)
-    return found
-
-
-def _upstream(equations: list[core.JaxprEqn], target: Any) -> list[core.JaxprEqn]:
-    needed, found = set() if isinstance(target, core.Literal) else {target}, []
-    for equation in reversed(equations):
-        if not needed.isdisjoint(equation.outvars):
-            found.append(equation)
-            needed.update(_inputs(equation))
-    return found[::-1]
-
-
 def evaluate(closed: core.ClosedJaxpr, whole_first: bool) -> list[Any]:
     """Evaluate a trace that has no inputs, computing the gradients that it requests.
 
@@ -100,18 +70,18 @@ def evaluate(closed: core.ClosedJaxpr, whole_first: bool) -> list[Any]:
             waiting.append(equation)
             continue
         loss, *params = equation.invars
-        dependent = _downstream(earlier, params)
-        path = _upstream(dependent, loss)
+        dependent = downstream(earlier, params)
+        path = upstream(dependent, loss)
         # What hangs on the parameters waits for the differentiated pass, so that it is computed only once.
         later, on_path = set(map(id, dependent)), set(map(id, path))
-        values |= _run(jaxpr, [each for each in waiting if id(each) not in later], values)
+        values |= run(jaxpr, [each for each in waiting if id(each) not in later], values)
         waiting = [each for each in waiting if id(each) in later and id(each) not in on_path]
         computed, (grads, reached) = _along(jaxpr, path, values, loss, params, equation.params["hook_name"])
         values |= computed
         grads = jax.lax.optimization_barrier(grads) if whole_first else grads
         values |= zip(equation.outvars, [*grads, *map(jnp.asarray, reached)], strict=True)
-    values |= _run(jaxpr, waiting, values)
-    return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in jaxpr.outvars]
+    values |= run(jaxpr, waiting, values)
+    return read(jaxpr.outvars, values)
 
 
 def _along(
@@ -121,11 +91,9 @@ def _along(
 
     def loss_of(weights: list[jax.Array]) -> tuple[jax.Array, list[Any]]:
         known = values | dict(zip(params, weights, strict=True))
-        computed = _run(jaxpr, path, known)
+        computed = run(jaxpr, path, known)
         names.extend(computed)
-        return loss.val if isinstance(loss, core.Literal) else (known | computed)[loss], list(
-            computed.values()
-        )
+        return read([loss], known | computed)[0], list(computed.values())
 
     _, computed, gradient = differentiate(loss_of, [values[param] for param in params], hook_name)
     return dict(zip(names, computed, strict=True)), gradient

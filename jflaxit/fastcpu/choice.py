@@ -3,6 +3,7 @@
 from types import ModuleType
 
 from jflaxit.fastcpu import depthwise, direct, grouped, patches, winograd
+from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.layer import Layer, Product
 
 # Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
@@ -13,12 +14,13 @@ _THIN, _FEW_TAPS, _WINOGRAD_CHANNELS = 4, 16, 12
 def _winograd_wins(layer: Layer) -> bool:
     if layer.before < _WINOGRAD_CHANNELS or not winograd.fits(layer):
         return False
-    (points, tiles), before = winograd.points_and_tiles(layer), layer.phases * layer.before
+    tiled = undilated(layer)
+    (points, tiles), before = winograd.points_and_tiles(tiled), layer.phases * layer.before
     weights = before * layer.after
     if points * weights > _MAX_SCRATCH_ELEMENTS:
         return False
     # In multiply-adds of a matrix product, fitted to timings of all three products of a layer.
-    ours = points * (layer.batch * tiles * (3 * weights + 90 * (before + layer.after)) + 150 * weights)
+    ours = points * (tiled.batch * tiles * (3 * weights + 90 * (before + layer.after)) + 150 * weights)
     plain = layer.taps * layer.before * (3 * layer.positions * (layer.after + 24) + 100 * layer.after)
     return ours < plain
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu import choice, winograd
+from jflaxit.fastcpu import choice, volumes, winograd
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.layer import Product, exchange_channels, mirror, recognize
 from jflaxit.fastcpu.windows import pad
@@ -79,29 +79,39 @@ def _compute(equations: tuple[_Equation, ...], *operands: jax.Array) -> Any:
         results = winograd.products(layer, [equation.product.role for equation in equations], **arrays)
     else:
         results = [getattr(form, role)(layer, **arrays)]
-    results = [equation.placed(result) for equation, result in zip(equations, results, strict=True)]
-    return results if len(results) > 1 else results[0]
+    return [equation.placed(result) for equation, result in zip(equations, results, strict=True)]
+
+
+def _may_replace(equation: core.JaxprEqn) -> bool:
+    avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+    is_usual = all(aval.size and aval.dtype in (jnp.float32, jnp.bfloat16) for aval in avals)
+    # Anything but a pair names an algorithm, with number formats of its own.
+    return is_usual and isinstance(equation.params["precision"] or (), tuple)
+
+
+def _unreversed(equation: core.JaxprEqn, graph: Graph) -> tuple[bool, list]:
+    """Whether the second operand is an array reversed in space, and the operands before that."""
+    lhs, rhs = equation.invars
+    maker, spatial = graph.maker(rhs), equation.params["dimension_numbers"].rhs_spec[2:]
+    if maker and maker.primitive is lax.rev_p and {*maker.params["dimensions"]} == {*spatial}:
+        return True, [lhs, maker.invars[0]]
+    return False, [lhs, rhs]
 
 
 def _understood(equation: core.JaxprEqn, graph: Graph) -> tuple[_Equation, list] | None:
-    params, (lhs, rhs) = equation.params, equation.invars
-    avals: list[Any] = [lhs.aval, rhs.aval, equation.outvars[0].aval]
-    product = recognize([aval.shape for aval in avals], params)
-    precision = params["precision"] or ()
-    # Anything but a pair names an algorithm, with number formats of its own.
-    if product is None or not isinstance(precision, tuple):
+    params = equation.params
+    avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+    if not _may_replace(equation) or not (product := recognize([aval.shape for aval in avals], params)):
         return None
-    if any(aval.dtype not in (jnp.float32, jnp.bfloat16) for aval in avals):
-        return None
-    numbers, maker, is_reversed = params["dimension_numbers"], graph.maker(rhs), False
-    if maker and maker.primitive is lax.rev_p and {*maker.params["dimensions"]} == {*numbers.rhs_spec[2:]}:
-        is_reversed, rhs = True, maker.invars[0]
+    is_reversed, operands = _unreversed(equation, graph)
     product = choice.oriented(product, is_reversed)
     idle_taps = (*(axis.idle_taps for axis in product.layer.plane), (0, 0), (0, 0))
     rows, columns = (axis.without_idle_taps() for axis in product.layer.plane)
     product = product._replace(layer=product.layer._replace(rows=rows, columns=columns))
-    form = choice.choose(product, may_round_more=lax.Precision.HIGHEST not in precision)
-    return _Equation(form, product, numbers, is_reversed, avals[2].dtype, idle_taps), [lhs, rhs]
+    form = choice.choose(product, may_round_more=lax.Precision.HIGHEST not in (params["precision"] or ()))
+    return _Equation(
+        form, product, params["dimension_numbers"], is_reversed, avals[2].dtype, idle_taps
+    ), operands
 
 
 def _share_an_operand(first: tuple[_Equation, list], second: tuple[_Equation, list]) -> bool:
@@ -121,6 +131,8 @@ def _share_an_operand(first: tuple[_Equation, list], second: tuple[_Equation, li
 
 
 def convolution(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
+    if _may_replace(equation) and volumes.fits(equation):
+        return Replacement(functools.partial(volumes.by_planes, equation), equation.invars, is_final=False)
     if (mine := _understood(equation, graph)) is None:
         return None
     neighbours = [user for atom in mine[1] for user in graph.users(atom)] if mine[0].form is winograd else []

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from jax.extend import core
 
+from jflaxit.equations import read
+
 
 class Graph:
     """A jaxpr that is being evaluated in order."""
@@ -29,7 +31,7 @@ class Graph:
         return isinstance(atom, core.Literal) or atom in self.values
 
     def read(self, atoms: Sequence[Any]) -> list[Any]:
-        return [atom.val if isinstance(atom, core.Literal) else self.values[atom] for atom in atoms]
+        return read(atoms, self.values)
 
 
 class Replacement(NamedTuple):
@@ -39,6 +41,8 @@ class Replacement(NamedTuple):
     operands: Sequence[Any]
     #: The variables of later equations that are computed along with it.
     also: Sequence[core.Var] = ()
+    #: False if the rules are to be applied to what `function` does, too.
+    is_final: bool = True
 
 
 #: By primitive. A rule returns None to keep XLA's own form.

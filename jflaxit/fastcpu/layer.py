@@ -1,6 +1,5 @@
 """A convolution layer, and which of its three products a `conv_general_dilated` equation is."""
 
-import math
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -107,7 +106,7 @@ def recognize(shapes: list[tuple[int, ...]], params: dict[str, Any]) -> Product 
         [shape[axis] for axis in spec]
         for shape, spec in zip(shapes, params["dimension_numbers"], strict=True)
     )
-    if len(lhs) not in (3, 4) or not math.prod(lhs + rhs + out):
+    if len(lhs) not in (3, 4):
         return None
     steps, dilations, holes = params["window_strides"], params["rhs_dilation"], params["lhs_dilation"]
     if is_kernel_gradient(params):

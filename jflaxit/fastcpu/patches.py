@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from jflaxit.fastcpu.dense import summed_over_rows
 from jflaxit.fastcpu.layer import Layer
 from jflaxit.fastcpu.windows import pad, spread, taps
 
@@ -52,7 +53,4 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
 
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     x, y = _patches(layer, x), y.reshape(layer.positions, -1)
-    # The left operand is copied to be transposed, so it is the smaller one.
-    return (x.T @ y if x.size <= y.size or layer.before < _VECTOR else (y.T @ x).T).reshape(
-        layer.kernel_shape
-    )
+    return (x.T @ y if layer.before < _VECTOR else summed_over_rows(x, y)).reshape(layer.kernel_shape)

@@ -8,7 +8,9 @@ from jax.extend import core
 
 from jflaxit.fastcpu.bits import random_bits
 from jflaxit.fastcpu.convolution import convolution
-from jflaxit.fastcpu.graph import Graph, Rules
+from jflaxit.fastcpu.dense import dot_general
+from jflaxit.fastcpu.graph import Graph, Replacement, Rules
+from jflaxit.fastcpu.loops import scan
 from jflaxit.fastcpu.pooling import pool, pool_gradient
 from jflaxit.fastcpu.sums import reduce_sum
 
@@ -20,6 +22,8 @@ _RULES: Rules = {
     "select_and_scatter_add": pool_gradient,
     "reduce_sum": reduce_sum,
     "random_bits": random_bits,
+    "dot_general": dot_general,
+    "scan": scan,
 }
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "scan", "while", "cond"}
 
@@ -47,18 +51,24 @@ def _rewritten(param: Any, rules: Rules) -> Any:
     return new if closed is param else new.jaxpr
 
 
+def _applied(replacement: Replacement, operands: list[Any], rules: Rules) -> list[Any]:
+    if replacement.is_final:
+        return jax.tree.leaves(replacement.function(*operands))
+    return evaluate(jax.make_jaxpr(replacement.function)(*operands), *operands, rules=rules)
+
+
 def evaluate(closed: core.ClosedJaxpr, *args: Any, rules: Rules = _RULES) -> list[Any]:
     """What `jaxpr_as_fun(closed)(*args)` returns, up to rounding. Call it under `jax.jit`, for a CPU."""
     graph = Graph(closed, args)
     for equation in closed.jaxpr.eqns:
         primitive, params, variables = equation.primitive, equation.params, equation.outvars
-        rule = rules.get(primitive.name) if len(variables) == 1 else None
+        rule = rules.get(primitive.name) if variables else None
         if rule and graph.is_computed(variables[0]):
             continue
         with equation.ctx.manager:
             if replacement := rule and rule(equation, graph):
-                result = replacement.function(*graph.read(replacement.operands))
-                results, variables = result if replacement.also else [result], [*variables, *replacement.also]
+                results = _applied(replacement, graph.read(replacement.operands), rules)
+                variables = [*variables, *replacement.also]
             else:
                 if primitive.name in _CALLS:
                     params = {name: _rewritten(param, rules) for name, param in params.items()}

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jflaxit.fastcpu.dilation import apart, together, undilated
 from jflaxit.fastcpu.layer import Layer, Role
 from jflaxit.fastcpu.tiles import (
     exact_product,
@@ -27,7 +28,9 @@ _ELEMENTS_AT_ONCE, _MIN_ROWS = 1 << 23, 256
 
 
 def fits(layer: Layer) -> bool:
-    return not layer.is_dilated and all(axis.shifts <= most_points(layer, axis) - 2 for axis in layer.plane)
+    if layer.is_dilated:
+        return layer.phases == 1 and fits(undilated(layer))
+    return all(axis.shifts <= most_points(layer, axis) - 2 for axis in layer.plane)
 
 
 def points_and_tiles(layer: Layer) -> tuple[int, int]:
@@ -86,6 +89,13 @@ def _in_turns(layer: Layer, roles: Sequence[Role], arrays: dict[str, jax.Array])
 
 def products(layer: Layer, roles: Sequence[Role], **arrays: jax.Array) -> list[jax.Array]:
     """Several of a layer's products at once, which share the transforms of `x`, `y` and `w`."""
+    if layer.is_dilated:
+        arrays |= {name: apart(layer, name == "x", arrays[name]) for name in "xy" if name in arrays}
+        parts = zip(roles, products(undilated(layer), roles, **arrays), strict=True)
+        return [
+            part if role == "kernel_gradient" else together(layer, role != "forward", part)
+            for role, part in parts
+        ]
     if "w" in arrays:
         arrays["w"] = kernel_to_points(layer, arrays["w"])
     results = _in_turns(layer, roles, arrays)

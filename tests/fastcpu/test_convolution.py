@@ -9,19 +9,20 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from jflaxit.fastcpu import choice, depthwise, direct, evaluate, patches, winograd
+from jflaxit.fastcpu import COMPILER_OPTIONS, choice, depthwise, direct, evaluate, patches, winograd
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 LAYOUTS = {
     1: [("NWC", "WIO", "NWC"), ("NCW", "OIW", "NCW"), ("CWN", "IOW", "WNC")],
     2: [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW"), ("CWHN", "WOHI", "HNCW")],
+    3: [("NDHWC", "DHWIO", "NDHWC"), ("NCDHW", "OIDHW", "NCDHW"), ("CDHWN", "DOHIW", "HNDCW")],
 }
 
 
 @st.composite
-def layers(draw, channels, groups=(1,), dilations=(1, 1, 2), largest_kernel=4):
+def layers(draw, channels, groups=(1,), dilations=(1, 1, 2), largest_kernel=4, ranks=(2, 2, 1)):
     """A convolution and the shapes of its operands."""
-    rank = draw(st.sampled_from([2, 2, 1]))
+    rank = draw(st.sampled_from(ranks))
 
     def per_axis(values):
         return draw(st.tuples(*[values] * rank))
@@ -35,8 +36,8 @@ def layers(draw, channels, groups=(1,), dilations=(1, 1, 2), largest_kernel=4):
     for n, k, hole, gap, pads in zip(size, kernel, holes, dilation, padding, strict=True):
         assume((n - 1) * hole + sum(pads) >= (k - 1) * gap)
     layout = draw(st.sampled_from(LAYOUTS[rank]))
-    x = dict(zip("WH", size, strict=False), N=draw(st.integers(1, 3)), C=before * count)
-    w = dict(zip("WH", kernel, strict=False), I=before, O=after * count)
+    x = dict(zip("WHD", size, strict=False), N=draw(st.integers(1, 3)), C=before * count)
+    w = dict(zip("WHD", kernel, strict=False), I=before, O=after * count)
     order = slice(None, None, -1 if layout[1].find("H") < layout[1].find("W") else 1)
     window = [each[order] for each in (strides, padding, holes, dilation)]
     options = dict(zip(["window_strides", "padding", "lhs_dilation", "rhs_dilation"], window, strict=True))
@@ -79,7 +80,7 @@ few = settings(max_examples=9, phases=[Phase.generate])
 
 
 @settings(few, max_examples=16)
-@given(layers([(1, 1), (1, 6), (6, 2), (5, 7)], groups=(1, 1, 3)))
+@given(layers([(1, 1), (1, 6), (1, 16), (6, 2), (5, 7)], groups=(1, 1, 3)))
 def test_the_chosen_forms_give_xlas_values_and_gradients(case):
     check(case)
 
@@ -111,6 +112,18 @@ def test_depthwise_layers_give_xlas_values_and_gradients(case):
 @settings(few, max_examples=6)
 @given(layers([(2, 3), (8, 16)], groups=(4,), largest_kernel=3))
 def test_grouped_layers_give_xlas_values_and_gradients(case):
+    check(case)
+
+
+@few
+@given(layers([(2, 3), (3, 2)], dilations=(2, 3, 1), largest_kernel=3))
+def test_dilated_layers_give_xlas_values_and_gradients_in_winograds_form(case):
+    check_form(winograd, case)
+
+
+@settings(few, max_examples=8)
+@given(layers([(1, 2), (2, 3)], groups=(1, 1, 2), largest_kernel=3, ranks=[3]))
+def test_volumes_give_xlas_values_and_gradients(case):
     check(case)
 
 
@@ -168,6 +181,22 @@ def test_gradients_of_two_calls_with_one_kernel_are_not_mixed_up(monkeypatch):
     assert_equal_to_xla(twice, normal((2, 5, 5, 3)), normal((3, 3, 3, 3)))
 
 
+@pytest.mark.parametrize(("side", "stride", "taps"), [(1, 1, 1), (2, 1, 9), (2, 2, 4)])
+def test_taps_that_only_see_padding_are_left_out(side, stride, taps, monkeypatch):
+    seen, choose = set(), choice.choose
+    monkeypatch.setattr(choice, "choose", lambda p, **options: seen.add(p.layer.taps) or choose(p, **options))
+    layer = with_gradients(partial(conv, stride=stride))
+    assert_equal_to_xla(layer, normal((3, side, side, 6)), normal((5, 5, 6, 7)))
+    assert seen == {taps}
+
+
+def test_a_kernel_larger_than_its_image_is_not_exchanged_with_it(monkeypatch):
+    monkeypatch.setattr(choice, "choose", lambda *_, **__: direct)
+    step = jax.jit(fast(with_gradients(conv)), compiler_options=COMPILER_OPTIONS)
+    compiled = step.lower(normal((4, 2, 2, 32)), normal((3, 3, 32, 32))).compile().as_text()
+    assert " convolution(" in compiled and "rhs_reversal" not in compiled
+
+
 def test_the_highest_precision_rules_winograd_out():
     assert winograd not in forms_of(with_gradients(lambda x, w: conv(x, w, precision="highest")), *WIDE)
 
@@ -206,10 +235,10 @@ def test_bfloat16_keeps_its_result_type(result):
     [
         (conv, np.int32, [(2, 4, 4, 1), (3, 3, 1, 2)]),
         (conv, np.float32, [(0, 4, 4, 1), (3, 3, 1, 2)]),
-        (lambda x, w: lax.conv(x, w, (1, 1, 1), "SAME"), np.float32, [(1, 1, 3, 3, 3), (2, 1, 2, 2, 2)]),
+        (lambda x, w: lax.conv(x, w, (1, 1, 1), "SAME"), np.float32, [(1, 1, 8, 3, 3), (2, 1, 8, 2, 2)]),
     ],
 )
-def test_integers_empty_batches_and_volumes_keep_xlas_form(layer, dtype, shapes):
+def test_integers_empty_batches_and_very_deep_kernels_keep_xlas_form(layer, dtype, shapes):
     operands = [np.arange(math.prod(shape), dtype=dtype).reshape(shape) for shape in shapes]
     closed = jax.make_jaxpr(layer)(*operands)
     assert str(jax.make_jaxpr(lambda *args: evaluate(closed, *args))(*operands)) == str(closed)

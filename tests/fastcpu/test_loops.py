@@ -1,0 +1,84 @@
+import jax
+import jax.numpy as jnp
+import pytest
+from flax import nnx
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from jax import lax
+
+from jflaxit.fastcpu import loops
+from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
+
+
+def products_in_loops(function, *args):
+    equations = jax.make_jaxpr(fast(function))(*args).eqns
+    return [
+        str(each.params["jaxpr"]).count("dot_general") for each in equations if each.primitive.name == "scan"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cell", "recurrent"),
+    [(nnx.OptimizedLSTMCell, 1), (nnx.GRUCell, 1), (nnx.SimpleCell, 1), (nnx.LSTMCell, 4)],
+)
+def test_only_the_recurrent_products_of_flaxs_cells_stay_in_the_loop(cell, recurrent):
+    graph, shapes, others = nnx.split(nnx.eval_shape(lambda: cell(3, 4, rngs=nnx.Rngs(0))), nnx.Param, ...)
+    shapes, structure = jax.tree.flatten(shapes)
+
+    @with_gradients
+    def layer(x, *weights):
+        step, zeros = nnx.merge(graph, jax.tree.unflatten(structure, weights), others), jnp.zeros((2, 4))
+        return lax.scan(lambda *args: step(*args), (zeros, zeros) if "LSTM" in cell.__name__ else zeros, x)[1]
+
+    operands = normal((5, 2, 3)), *(normal(each.shape) / (2 + at) for at, each in enumerate(shapes))
+    assert_equal_to_xla(layer, *operands)
+    assert products_in_loops(layer, *operands) == [recurrent] * 2
+
+
+# Each makes a new value from two earlier ones, the row and the weight.
+OPERATIONS = [
+    lambda a, b, x, w: x @ w,
+    lambda a, b, x, w: a @ w,
+    lambda a, b, x, w: w @ a,
+    lambda a, b, x, w: a.T @ b / 4,
+    lambda a, b, x, w: a + lax.dot_general(b, x, (([0], [0]), ([], []))).T,
+    lambda a, b, x, w: a + b @ x,
+    lambda a, b, x, w: a + b,
+    lambda a, b, x, w: jnp.tanh(a) * b,
+    lambda a, b, x, w: w,
+    lambda a, b, x, w: x,
+]
+earlier = st.integers(0, 11)
+
+
+@settings(max_examples=25, phases=[Phase.generate])
+@given(
+    st.lists(st.tuples(st.sampled_from(OPERATIONS), earlier, earlier), min_size=2, max_size=6),
+    st.lists(earlier, min_size=4, max_size=4),
+    st.booleans(),
+    st.booleans(),
+)
+def test_any_loop_has_xlas_values_and_gradients(program, picks, reverse, differentiate):
+    def loop(start, rows, w):
+        def step(carry, x):
+            values = list(carry)
+            for operation, a, b in program:
+                values.append(operation(values[a % len(values)], values[b % len(values)], x, w))
+            chosen = [values[-1 - pick % len(values)] for pick in picks]
+            return tuple(chosen[:2]), tuple(chosen[2:])
+
+        ends, results = lax.scan(step, (start, start.T), rows, reverse=reverse)
+        return jnp.concatenate([jnp.stack(ends), *results])
+
+    operands = normal((3, 3)) / 3, normal((4, 3, 3)) / 3, jnp.cos(normal((3, 3))) / 3
+    assert_equal_to_xla(with_gradients(loop) if differentiate else lambda *args: [loop(*args)], *operands)
+
+
+def test_a_loop_that_saves_memory_keeps_its_products(monkeypatch):
+    def chunked(rows, w):
+        return lax.scan(lambda total, x: (total + jnp.tanh(x @ w).sum(), None), 0.0, rows)[:1]
+
+    operands = normal((4, 2, 3)), normal((3, 50))
+    assert products_in_loops(chunked, *operands) == [0]
+    monkeypatch.setattr(loops, "_MAX_KEPT_ELEMENTS", 300)
+    assert products_in_loops(chunked, *operands) == [1]
