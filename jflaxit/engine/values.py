@@ -119,4 +119,4 @@ def is_users_object(value: Any, trainer: Any) -> bool:
     """Whether it is an instance, such as a config or a meter, whose attributes are the user's own."""
     cls = type(value)
     is_namespace = cls.__name__ in ("SimpleNamespace", "Namespace")
-    return not is_ours(value) and (is_namespace or not is_library(cls.__module__, trainer.__class__))
+    return (is_namespace or not is_library(cls.__module__, trainer.__class__)) and not is_ours(value)

@@ -75,10 +75,10 @@ class Run(Session):
             and not self._has_looped
         )
         self._has_looped = True
-        optimizers = find(trainer, Optimizer).values()
+        optimizers = self._step_optimizers
 
         def between(is_last: bool = False) -> int | None:
-            self.reach_step(trainer.step)
+            self.reach_step(trainer.step, optimizers)
             is_due, must_stop = self._look_up(is_last)
             has_moved = trainer.step > self._first_step + position.batches_done
             if is_resumable and has_moved and (is_last or is_due or must_stop):
@@ -89,7 +89,7 @@ class Run(Session):
                     self.save()
             if must_stop:
                 raise Interrupted
-            changes = filter(None, (opt.next_change(trainer.step) for opt in optimizers))
+            changes = filter(None, (opt.next_change(trainer.step) for opt in optimizers.values()))
             return min((change - trainer.step for change in changes), default=None)
 
         trainer._engine.run(step, batches_for(trainer._engine.placement, loader), between)
@@ -115,12 +115,12 @@ class Run(Session):
         if self._look_up()[1]:
             raise Interrupted
 
-    def reach_step(self, step: int) -> None:
+    def reach_step(self, step: int, optimizers: dict[str, Optimizer] | None = None) -> None:
         """Apply the changes of rate that are due now that `step` has finished."""
         trainer, position = self._trainer, self.state.position
         if step <= position.rates_step:
             return
-        for name, opt in self._step_optimizers.items():
+        for name, opt in (self._step_optimizers if optimizers is None else optimizers).items():
             reached = position.rates_step
             while (change := opt.next_change(reached)) is not None and change <= step:
                 opt.reach("step", reached := change)
