@@ -18,6 +18,7 @@ from jflaxit.fastcpu.windows import Axis, pad, total, written_out
 # The last point in use is infinity. Rounding errors grow quickly with more, and multiply over two axes.
 _POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
 _USUAL_POINTS, _MOST_POINTS = 6, 8
+_VECTOR = 16
 # Mixed precision leaves these products alone: the way back from the points would magnify its rounding.
 exact_product = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
@@ -87,15 +88,14 @@ def _mix(weights: Iterable[np.ndarray], terms: Sequence[jax.Array], axis: int) -
     return total(vector.reshape(shape) * jnp.expand_dims(term, axis) for vector, term in pairs)
 
 
-def _places(x: jax.Array, axis: int, tiling: Tiling) -> list[jax.Array]:
-    """For each place in a tile, its values, with `axis` split into tile and phase."""
-    x = x.reshape(*x.shape[:axis], -1, tiling.phases, *x.shape[axis + 1 :])
+def _places(x: jax.Array, axis: int, tiling: Tiling, count: int) -> list[jax.Array]:
+    """For each of the first places in a tile, its values in all tiles."""
     span = (tiling.tiles - 1) * tiling.length + 1
-    return [lax.slice_in_dim(x, at, at + span, tiling.length, axis) for at in range(tiling.matrix.shape[1])]
+    return [lax.slice_in_dim(x, at, at + span, tiling.length, axis) for at in range(count)]
 
 
-def _joined(points: Sequence[jax.Array], axis: int, tiling: Tiling) -> jax.Array:
-    """The transpose of mixing the `_places`: overlapping tiles are added up."""
+def _joined(points: Sequence[jax.Array], axis: int, tiling: Tiling, width: int = 1) -> jax.Array:
+    """The transpose of mixing the `_places`: overlapping tiles are added up. A place has `width` values."""
     blocks = tiling.overlap + 1
     matrix = np.pad(tiling.matrix, [(0, 0), (0, blocks * tiling.length - tiling.matrix.shape[1])])
 
@@ -114,9 +114,8 @@ def _joined(points: Sequence[jax.Array], axis: int, tiling: Tiling) -> jax.Array
                 along((by, tiling.overlap - by), p) for v, p in zip(block, points, strict=True) if v.any()
             ]
         x = _mix(weights, terms, axis + 1)
-    x = x.reshape(*x.shape[:axis], -1, *x.shape[axis + 3 :])
-    crop = (-tiling.low, tiling.low + tiling.size - x.shape[axis])
-    return along(crop, written_out(x) if len(points) > 1 else x)
+    x = (written_out(x) if len(points) > 1 else x).reshape(*x.shape[:axis], -1, *x.shape[axis + 3 :])
+    return along((-tiling.low * width, (tiling.low + tiling.size) * width - x.shape[axis]), x)
 
 
 # JAX may pass a constant as an argument, and XLA then merges two transforms only if they were given the very
@@ -128,9 +127,21 @@ _once = functools.partial(jax.jit, static_argnums=(0, 1))
 def to_points(layer: Layer, is_input: bool, x: jax.Array) -> jax.Array:
     """From NHWC to three axes: point; image and tile; phase and channel."""
     rows, columns = tilings(layer, is_input)
-    x = written_out(pad(x, [(0, 0), rows.padding, columns.padding, (0, 0)]))
-    x = _mix(rows.matrix.T, [place.swapaxes(2, 3) for place in _places(x, 1, rows)], 0)
-    x = _mix(columns.matrix.T, _places(written_out(x) if rows.points > 1 else x, 3, columns), 1)
+    lanes, weights = columns.phases * x.shape[-1], columns.matrix.T
+    # LLVM unrolls a loop over one vector that has few terms, and then vectorizes it badly.
+    idle = max(_USUAL_POINTS - len(weights), 0) if lanes == _VECTOR else 0
+    low, high = columns.padding
+    x = written_out(pad(x, [(0, 0), rows.padding, (low, high + idle * columns.phases), (0, 0)]))
+    # Each barrier fixes the shape of a loop: along whole rows, and then along a stride's channels.
+    x = written_out(x.reshape(len(x), -1, rows.phases, x.shape[2] * x.shape[3]))
+    x = _mix(rows.matrix.T, _places(x, 1, rows, rows.matrix.shape[1]), 0)
+    x = (
+        written_out(written_out(x).reshape(*x.shape[:4], -1, lanes))
+        if rows.points > 1
+        else x.reshape(*x.shape[:4], -1, lanes)
+    )
+    places = [place.swapaxes(3, 4) for place in _places(x, 4, columns, len(weights) + idle)]
+    x = written_out(_mix(np.pad(weights, [(0, idle), (0, 0)]), places, 1))
     return x.reshape(rows.points * columns.points, layer.batch * rows.tiles * columns.tiles, -1)
 
 
@@ -139,16 +150,19 @@ def from_points(layer: Layer, is_input: bool, x: jax.Array) -> jax.Array:
     """The transpose of `to_points`."""
     rows, columns = tilings(layer, is_input)
     tiles = (layer.batch, rows.tiles, columns.tiles)
-    x = x.reshape(rows.points, columns.points, *tiles, columns.phases, rows.phases, -1)
-    x = _joined([x[:, point] for point in range(columns.points)], 3, columns)
-    return _joined([x[point].swapaxes(2, 3) for point in range(rows.points)], 1, rows)
+    channels = x.shape[-1] // (rows.phases * columns.phases)
+    x = x.reshape(rows.points, columns.points, *tiles, rows.phases, -1)
+    x = _joined([x[:, point].swapaxes(3, 4) for point in range(columns.points)], 4, columns, channels)
+    return _joined([x[point] for point in range(rows.points)], 1, rows).reshape(
+        layer.batch, rows.size, columns.size, channels
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def kernel_to_points(layer: Layer, w: jax.Array) -> jax.Array:
     """From HWIO to three axes: point; phase and input channel; output channel."""
     matrix = _kernel_matrix(layer)
-    w = kernel_by_phase(layer, w).transpose(0, 2, 3, 1, 4, 5).reshape(matrix.shape[1], -1)
+    w = kernel_by_phase(layer, w).swapaxes(1, 2).reshape(matrix.shape[1], -1)
     return exact_product("ps,sk->pk", matrix, w).reshape(len(matrix), -1, layer.after)
 
 
@@ -157,5 +171,5 @@ def kernel_from_points(layer: Layer, w: jax.Array, is_transposed: bool) -> jax.A
     (rows, columns), matrix = layer.plane, _kernel_matrix(layer)
     w = exact_product("sp,pk->sk", matrix.T, w.reshape(len(matrix), -1)).reshape(-1, *w.shape[1:])
     w = w.swapaxes(1, 2) if is_transposed else w
-    w = w.reshape(rows.shifts, columns.shifts, columns.stride, rows.stride, -1).transpose(0, 3, 1, 2, 4)
+    w = w.reshape(rows.shifts, columns.shifts, rows.stride, columns.stride, -1).swapaxes(1, 2)
     return w.reshape(rows.shifts * rows.stride, -1, layer.before, layer.after)[: rows.taps, : columns.taps]

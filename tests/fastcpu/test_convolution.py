@@ -86,7 +86,7 @@ def test_the_chosen_forms_give_xlas_values_and_gradients(case):
 
 
 @few
-@given(layers([(2, 3)], dilations=(1,), largest_kernel=6))
+@given(layers([(2, 3), (3, 2), (8, 16)], dilations=(1,), largest_kernel=6))
 def test_winograd_gives_xlas_values_and_gradients(case):
     check_form(winograd, case)
 
