@@ -11,8 +11,10 @@ from jax import lax
 from jax.extend import core
 
 from jflaxit.fastcpu import choice, volumes, winograd
+from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.graph import Graph, Replacement
-from jflaxit.fastcpu.layer import Product, exchange_channels, mirror, recognize
+from jflaxit.fastcpu.layer import Layer, Product, Role, exchange_channels, mirror, recognize
+from jflaxit.fastcpu.tiles import kernel_to_points
 from jflaxit.fastcpu.windows import pad
 
 
@@ -68,17 +70,25 @@ class _Equation(NamedTuple):
         return result.transpose(np.argsort(_order(self.numbers.out_spec, axes))).astype(self.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _products(form: ModuleType, layer: Layer, roles: tuple[Role, ...], arrays: dict[str, jax.Array]) -> list:
+    return (
+        winograd.products(layer, roles, **arrays)
+        if form is winograd
+        else [getattr(form, roles[0])(layer, **arrays)]
+    )
+
+
 def _compute(equations: tuple[_Equation, ...], *operands: jax.Array) -> Any:
     """One product, or two that Winograd's form computes together."""
-    form, (layer, role, _) = equations[0][:2]
+    form, layer = equations[0].form, equations[0].product.layer
     arrays: dict[str, jax.Array] = {}
     for index, equation in enumerate(equations):
         arrays |= equation.arranged(*operands[2 * index : 2 * index + 2])
-    if form is winograd:
-        results = winograd.products(layer, [equation.product.role for equation in equations], **arrays)
-    else:
-        results = [getattr(form, role)(layer, **arrays)]
+    if form is winograd and "w" in arrays:
+        # By itself, so that a predictor can do it once for all batches.
+        arrays["w"] = kernel_to_points(undilated(layer), arrays["w"])
+    results = _products(form, layer, tuple(equation.product.role for equation in equations), arrays)
     return [equation.placed(result) for equation, result in zip(equations, results, strict=True)]
 
 

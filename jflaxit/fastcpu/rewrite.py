@@ -50,7 +50,9 @@ def _rewritten(param: Any, rules: Rules) -> Any:
     if closed.effects or not any(_has_rule(each, rules) for each in closed.jaxpr.eqns):
         return param
     new = jax.make_jaxpr(functools.partial(evaluate, closed, rules=rules))(*closed.in_avals)
-    return new if closed is param else new.jaxpr
+    if closed is param:
+        return new
+    return param if new.consts else new.jaxpr  # An open jaxpr has no place for constants.
 
 
 def _applied(replacement: Replacement, operands: list[Any], rules: Rules) -> list[Any]:

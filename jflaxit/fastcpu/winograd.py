@@ -16,7 +16,6 @@ from jflaxit.fastcpu.tiles import (
     exact_product,
     from_points,
     kernel_from_points,
-    kernel_to_points,
     most_points,
     tilings,
     to_points,
@@ -88,7 +87,7 @@ def _in_turns(layer: Layer, roles: Sequence[Role], arrays: dict[str, jax.Array])
 
 
 def products(layer: Layer, roles: Sequence[Role], **arrays: jax.Array) -> list[jax.Array]:
-    """Several of a layer's products at once, which share the transforms of `x`, `y` and `w`."""
+    """Several of a layer's products at once, which share the transforms. `w` is given at the points."""
     if layer.is_dilated:
         arrays |= {name: apart(layer, name == "x", arrays[name]) for name in "xy" if name in arrays}
         parts = zip(roles, products(undilated(layer), roles, **arrays), strict=True)
@@ -96,8 +95,6 @@ def products(layer: Layer, roles: Sequence[Role], **arrays: jax.Array) -> list[j
             part if role == "kernel_gradient" else together(layer, role != "forward", part)
             for role, part in parts
         ]
-    if "w" in arrays:
-        arrays["w"] = kernel_to_points(layer, arrays["w"])
     results = _in_turns(layer, roles, arrays)
     if "kernel_gradient" in roles:
         results["kernel_gradient"] = kernel_from_points(

@@ -22,6 +22,8 @@ FAILURE_NAME = "predictor-failed.txt"
 _VERSION_KEY = "jflaxit_predictor_version"
 #: The program for any number of rows on any device, and an optional faster one for one batch size on a CPU.
 ANYWHERE, ON_CPU = "program", "program.cpu"
+#: Takes the weights, and gives what `ON_CPU` takes in their place.
+BEFORE_CPU = "program.cpu.weights"
 
 Programs = dict[str, jax.export.Exported]
 
@@ -73,7 +75,7 @@ def read_bundle(location: str | os.PathLike[str]) -> Bundle:
         raise CheckpointError(f"{path} is damaged: its checksum is wrong. {again}")
     description = json.loads(metadata["description"])
     try:
-        names = tensors.keys() & {ANYWHERE, ON_CPU}
+        names = tensors.keys() & {ANYWHERE, BEFORE_CPU, ON_CPU}
         programs = {name: jax.export.deserialize(bytearray(tensors.pop(name))) for name in names}
         programs[ANYWHERE].mlir_module()  # Only this reads the program, which a newer JAX may have written.
     except Exception as error:

@@ -1,7 +1,9 @@
 """`Predictor`: the model of a finished run, for raw inputs, in any process."""
 
+import functools
 import os
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +13,7 @@ from jflaxit import fastcpu
 from jflaxit.checks import checked_count
 from jflaxit.dataset import DataLoader
 from jflaxit.errors import DataError
-from jflaxit.predict.bundle import ANYWHERE, ON_CPU, read_bundle
+from jflaxit.predict.bundle import ANYWHERE, BEFORE_CPU, ON_CPU, read_bundle
 from jflaxit.predict.predictions import Predictions
 from jflaxit.predict.signature import batch_size_for, joined, pick
 
@@ -45,11 +47,22 @@ class Predictor:
 
             self._reader = RawReader(bundle.preprocessing)
         self._arrays, self._compute = jax.device_put(bundle.weights), jax.jit(bundle.programs[ANYWHERE].call)
-        #: By number of rows, what is faster than `_compute`.
-        self._faster = {}
-        if (fast := bundle.programs.get(ON_CPU)) and jax.default_backend() == "cpu":
-            rows = fast.in_avals[-1].shape[0]
-            self._faster[rows] = jax.jit(fast.call, compiler_options=fastcpu.COMPILER_OPTIONS)
+        self._programs = bundle.programs
+
+    @functools.cached_property
+    def _compute_on_cpu(self) -> Callable[[list], Any]:
+        prepare, finish = (
+            jax.jit(self._programs[name].call, compiler_options=fastcpu.COMPILER_OPTIONS)
+            for name in (BEFORE_CPU, ON_CPU)
+        )
+        fastcpu.keep_freed_memory()
+        return functools.partial(finish, prepare(self._arrays))
+
+    def _compute_for(self, rows: int) -> Callable[[list], Any]:
+        fast = self._programs.get(ON_CPU)
+        if fast and fast.in_avals[-1].shape[0] == rows and jax.default_backend() == "cpu":
+            return self._compute_on_cpu
+        return functools.partial(self._compute, self._arrays)
 
     def __call__(self, inputs: Any, *, column: Column | None = None, root: Any = None) -> Any:
         """The network's outputs, as `trainer.predict` gives them."""
@@ -87,9 +100,9 @@ class Predictor:
         # Each batch size is compiled once, so few inputs are padded to a power of two, and a last batch too.
         size = min(self.batch_size, 1 << (len(names) - 1).bit_length())
         pending: deque[Any] = deque()
-        done, compute = [], self._faster.get(size, self._compute)
+        done, compute = [], self._compute_for(size)
         for batch in DataLoader(dataset, batch_size=size, num_workers=-1 if len(names) > size else 0):
-            pending.append(compute(self._arrays, [_padded(a, size) for a in jax.tree.leaves(batch)]))
+            pending.append(compute([_padded(a, size) for a in jax.tree.leaves(batch)]))
             if len(pending) > _LAG:
                 done.append(jax.tree.map(np.asarray, pending.popleft()))
         return jax.tree.map(lambda part: part[: len(names)], joined([*done, *pending]))

@@ -1,17 +1,20 @@
 """Turns the trace of one sample into a program for any number of them, apart from its weights."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jflaxit import fastcpu
 from jflaxit.distributed import on_host
-from jflaxit.predict.bundle import ANYWHERE, ON_CPU, Programs
+from jflaxit.equations import downstream, inputs_of, outputs_of, read, run, variables
+from jflaxit.predict.bundle import ANYWHERE, BEFORE_CPU, ON_CPU, Programs
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
@@ -51,22 +54,49 @@ def export_programs(
 
         return _plain(jax.tree.unflatten(jax.tree.structure(outputs), jax.vmap(one)(*inputs)))
 
-    def compute_on_cpu(*arguments: Any) -> Any:
-        closed, results = jax.make_jaxpr(compute, return_shape=True)(*arguments)
-        return jax.tree.unflatten(
-            jax.tree.structure(results), fastcpu.evaluate(closed, *jax.tree.leaves(arguments))
-        )
-
-    def export(function: Callable, rows: Any, platforms: Sequence[str]) -> jax.export.Exported:
+    def inputs_for(rows: Any) -> list[jax.ShapeDtypeStruct]:
         avals: list[Any] = [variable.aval for variable in jaxpr.invars[len(constants) :]]
-        inputs = [jax.ShapeDtypeStruct((rows, *aval.shape[1:]), aval.dtype) for aval in avals]
-        shapes = [jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights]
-        return jax.export.export(jax.jit(function), platforms=platforms)(shapes, inputs)
+        return [jax.ShapeDtypeStruct((rows, *aval.shape[1:]), aval.dtype) for aval in avals]
 
-    programs = {ANYWHERE: export(compute, jax.export.symbolic_shape("rows")[0], _PLATFORMS)}
+    shapes = [jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights]
+    any_inputs = inputs_for(jax.export.symbolic_shape("rows")[0])
+    programs = {ANYWHERE: jax.export.export(jax.jit(compute), platforms=_PLATFORMS)(shapes, any_inputs)}
     if cpu_rows and fastcpu.has_convolution(jaxpr):
-        programs[ON_CPU] = export(compute_on_cpu, cpu_rows, ["cpu"])
+        programs |= _cpu_programs(compute, shapes, inputs_for(cpu_rows))
     return programs, weights
+
+
+def _cpu_programs(compute: Callable, weights: list, inputs: list) -> Programs:
+    """In the faster forms, with what depends on the weights alone as a program that is run once."""
+    plain, results = jax.make_jaxpr(compute, return_shape=True)(weights, inputs)
+    closed = jax.make_jaxpr(functools.partial(fastcpu.evaluate, plain))(*weights, *inputs)
+    jaxpr, constants = closed.jaxpr, dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
+    weight_names, input_names = jaxpr.invars[: len(weights)], jaxpr.invars[len(weights) :]
+    # A broadcast is quicker to make again than to read, and a random key is no array to return.
+    remade = [each for each in jaxpr.eqns if each.primitive is lax.broadcast_in_dim_p or _makes_key(each)]
+    late = {*map(id, remade), *map(id, downstream(jaxpr.eqns, [*input_names, *outputs_of(remade)]))}
+    once, always = ([each for each in jaxpr.eqns if (id(each) in late) == flag] for flag in (False, True))
+    available = {*weight_names, *outputs_of(once)}
+    kept = [var for var in dict.fromkeys([*inputs_of(always), *variables(jaxpr.outvars)]) if var in available]
+
+    def prepare(weights: list) -> list:
+        values = constants | dict(zip(weight_names, weights, strict=True))
+        return read(kept, values | run(jaxpr, once, values))
+
+    def finish(prepared: list, inputs: list) -> Any:
+        values = constants | dict(zip([*kept, *input_names], [*prepared, *inputs], strict=True))
+        outputs = read(jaxpr.outvars, values | run(jaxpr, always, values))
+        return jax.tree.unflatten(jax.tree.structure(results), outputs)
+
+    export = functools.partial(jax.export.export, platforms=["cpu"])
+    prepared = jax.eval_shape(prepare, weights)
+    return {BEFORE_CPU: export(jax.jit(prepare))(weights), ON_CPU: export(jax.jit(finish))(prepared, inputs)}
+
+
+def _makes_key(equation: core.JaxprEqn) -> bool:
+    return any(
+        jnp.issubdtype(getattr(var.aval, "dtype", None), jax.dtypes.prng_key) for var in equation.outvars
+    )
 
 
 def _plain(tree: Any) -> Any:

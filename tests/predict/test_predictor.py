@@ -20,6 +20,7 @@ from jflaxit.dataset import DataLoadersFactory
 from jflaxit.dataset.augment import Normalize
 from jflaxit.errors import CheckpointError, DataError, HookError, LogdirError, MissingDataError
 from jflaxit.predict import Predictions
+from jflaxit.predict.bundle import read_bundle
 from tests.helpers import Classifier, Convolutional, Net, blobs, classifier
 
 FIXTURE = Path(__file__).parent / "format-1.safetensors"
@@ -216,6 +217,17 @@ def test_a_convolutional_network_gives_the_same_outputs_from_its_cpu_program(tmp
     close(predictor(images[:3]), trainer.net(images[:3]))
     predictor._compute = None
     close(predictor(images), trainer.net(images))
+
+
+def test_a_kernels_transform_is_made_once_and_not_for_each_batch(tmp_path):
+    images, rngs = np.random.default_rng(0).normal(size=(40, 16, 16, 32)).astype(np.float32), nnx.Rngs(0)
+    layers = nnx.Conv(32, 32, (3, 3), rngs=rngs), nnx.BatchNorm(32, rngs=rngs), lambda x: x[:, 1, 2, :3]
+    data = DataLoadersFactory.from_datasets((images, np.arange(40) % 3))
+    trainer = classifier(tmp_path, module=nnx.Sequential(*layers), data=data)
+    predictor = Predictor(trainer.export())
+    assert (36, 32, 32) in [each.shape for each in read_bundle(tmp_path).programs["program.cpu"].in_avals]
+    predictor._compute = None
+    np.testing.assert_allclose(predictor(images), trainer.net.eval()(images), atol=1e-4)
 
 
 def test_resuming_a_finished_run_keeps_an_exported_best_epoch(tmp_path):
