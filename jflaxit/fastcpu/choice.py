@@ -2,13 +2,13 @@
 
 from types import ModuleType
 
-from jflaxit.fastcpu import depthwise, direct, grouped, patches, winograd
+from jflaxit.fastcpu import depthwise, direct, grouped, patches, thin, winograd
 from jflaxit.fastcpu.dilation import undilated
-from jflaxit.fastcpu.layer import Layer, Product
+from jflaxit.fastcpu.layer import Layer, Product, Role
 
 # Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
 _MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
-_THIN, _FEW_TAPS, _WINOGRAD_CHANNELS = 4, 16, 12
+_THIN, _WINOGRAD_CHANNELS, _VECTOR, _FEW_TERMS = 4, 12, 16, 36
 
 
 def _winograd_wins(layer: Layer) -> bool:
@@ -25,6 +25,16 @@ def _winograd_wins(layer: Layer) -> bool:
     return ours < plain
 
 
+def _for_thin(layer: Layer, role: Role) -> ModuleType:
+    terms = layer.taps * layer.before
+    if role == "forward":
+        return thin if terms <= _FEW_TERMS and layer.after >= _VECTOR else direct
+    if role == "kernel_gradient":
+        return thin if terms <= _FEW_TERMS * layer.phases + _VECTOR else direct
+    is_small = terms <= 100 and layer.positions * terms <= _MAX_SCRATCH_ELEMENTS
+    return patches if is_small and not layer.is_dilated else direct
+
+
 def choose(product: Product, may_round_more: bool) -> ModuleType:
     """The module that computes `product` fastest."""
     layer, role, _ = product
@@ -33,17 +43,14 @@ def choose(product: Product, may_round_more: bool) -> ModuleType:
     if layer.groups > 1:
         is_depthwise = layer.groups == layer.before and layer.taps <= _MAX_TAPS
         return depthwise if is_depthwise and (has_taps or layer.phases == 1) else grouped
-    if patches.is_whole_image(layer) or (has_taps and layer.taps == 1):
+    if patches.is_whole_image(layer) or patches.is_tiled(layer) or (has_taps and layer.taps == 1):
         return patches
+    if layer.before <= _THIN:
+        return _for_thin(layer, role) if layer.taps <= _MAX_TAPS else direct
     if may_round_more and _winograd_wins(layer):
         return winograd
     if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
         return direct
-    if role == "forward" and layer.before == 1 and layer.taps <= _FEW_TAPS <= layer.after:
-        return depthwise  # It joins the loop of whatever follows.
-    if layer.before <= _THIN:
-        is_narrow = layer.before == 1 and layer.after <= 2 * _THIN and role != "input_gradient"
-        return patches if layer.taps * layer.before <= 100 and not is_narrow else direct
     if role == "kernel_gradient":
         # The direct form leaves its result transposed, which counts where the kernel is the largest array.
         is_wide_and_strided = layer.phases > 1 and layer.before >= 2 * direct.CHANNELS

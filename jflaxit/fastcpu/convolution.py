@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu import choice, volumes, winograd
+from jflaxit.fastcpu import choice, grouped, volumes, winograd
 from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.layer import Layer, Product, Role, exchange_channels, mirror, recognize
@@ -26,7 +26,8 @@ def _order(spec: tuple[int, ...], names: str) -> list[int]:
 class _Equation(NamedTuple):
     """All that is static about a convolution."""
 
-    form: ModuleType
+    #: The form and, for a grouped layer, that of its bundles.
+    forms: tuple[ModuleType, ...]
     product: Product
     numbers: Any
     #: Whether its second operand is to be reversed in space.
@@ -71,24 +72,32 @@ class _Equation(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _products(form: ModuleType, layer: Layer, roles: tuple[Role, ...], arrays: dict[str, jax.Array]) -> list:
-    return (
-        winograd.products(layer, roles, **arrays)
-        if form is winograd
-        else [getattr(form, roles[0])(layer, **arrays)]
-    )
+def _jitted(forms: tuple[ModuleType, ...], layer: Layer, roles: tuple[Role, ...], arrays: dict) -> list:
+    if forms[0] is winograd:
+        return winograd.products(layer, roles, **arrays)
+    if forms[0] is grouped:
+        return [
+            grouped.product(
+                lambda bundle, **own: _products(forms[1:], bundle, roles, own)[0], layer, roles[0], **arrays
+            )
+        ]
+    return [getattr(forms[0], roles[0])(layer, **arrays)]
+
+
+def _products(forms: tuple[ModuleType, ...], layer: Layer, roles: tuple[Role, ...], arrays: dict) -> list:
+    if forms[0] is winograd and "w" in arrays:
+        # By itself, so that a predictor can do it once for all batches.
+        arrays = arrays | {"w": kernel_to_points(undilated(layer), arrays["w"])}
+    return _jitted(forms, layer, roles, arrays)
 
 
 def _compute(equations: tuple[_Equation, ...], *operands: jax.Array) -> Any:
     """One product, or two that Winograd's form computes together."""
-    form, layer = equations[0].form, equations[0].product.layer
     arrays: dict[str, jax.Array] = {}
     for index, equation in enumerate(equations):
         arrays |= equation.arranged(*operands[2 * index : 2 * index + 2])
-    if form is winograd and "w" in arrays:
-        # By itself, so that a predictor can do it once for all batches.
-        arrays["w"] = kernel_to_points(undilated(layer), arrays["w"])
-    results = _products(form, layer, tuple(equation.product.role for equation in equations), arrays)
+    roles = tuple(equation.product.role for equation in equations)
+    results = _products(equations[0].forms, equations[0].product.layer, roles, arrays)
     return [equation.placed(result) for equation, result in zip(equations, results, strict=True)]
 
 
@@ -118,9 +127,14 @@ def _understood(equation: core.JaxprEqn, graph: Graph) -> tuple[_Equation, list]
     idle_taps = (*(axis.idle_taps for axis in product.layer.plane), (0, 0), (0, 0))
     rows, columns = (axis.without_idle_taps() for axis in product.layer.plane)
     product = product._replace(layer=product.layer._replace(rows=rows, columns=columns))
-    form = choice.choose(product, may_round_more=lax.Precision.HIGHEST not in (params["precision"] or ()))
+    choose = functools.partial(
+        choice.choose, may_round_more=lax.Precision.HIGHEST not in (params["precision"] or ())
+    )
+    forms = [choose(product)]
+    if forms[0] is grouped:
+        forms.append(choose(product._replace(layer=grouped.bundles(product.layer)[1])))
     return _Equation(
-        form, product, params["dimension_numbers"], is_reversed, avals[2].dtype, idle_taps
+        tuple(forms), product, params["dimension_numbers"], is_reversed, avals[2].dtype, idle_taps
     ), operands
 
 
@@ -131,7 +145,7 @@ def _share_an_operand(first: tuple[_Equation, list], second: tuple[_Equation, li
     )
     if images.product.role == "kernel_gradient" or kernel.product.role != "kernel_gradient":
         return False
-    if (images.form, images.product.layer) != (kernel.form, kernel.product.layer) or kernel.is_reversed:
+    if (images.forms, images.product.layer) != (kernel.forms, kernel.product.layer) or kernel.is_reversed:
         return False
     name, spec, axes = images.operands[0]
     return any(
@@ -145,7 +159,9 @@ def convolution(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
         return Replacement(functools.partial(volumes.by_planes, equation), equation.invars, is_final=False)
     if (mine := _understood(equation, graph)) is None:
         return None
-    neighbours = [user for atom in mine[1] for user in graph.users(atom)] if mine[0].form is winograd else []
+    neighbours = (
+        [user for atom in mine[1] for user in graph.users(atom)] if mine[0].forms == (winograd,) else []
+    )
     for other in neighbours:
         if other.primitive is not equation.primitive or graph.is_computed(other.outvars[0]):
             continue

@@ -5,15 +5,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase
-from jflaxit.fastcpu.windows import spread, taps, total, with_phases
+from jflaxit.fastcpu.windows import pad, spread, taps, total, with_phases
 
 # Each is an operation to compile.
 _MAX_TERMS = 80
 
 
 def _taps(layer: Layer, x: jax.Array) -> list[jax.Array]:
-    if layer.before == 1:
-        return taps(x, layer.axes)
     x = jnp.repeat(x, layer.after // layer.before, axis=-1)
     return taps(x, layer._replace(before=layer.after).axes)
 
@@ -34,7 +32,24 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
     return x.reshape(*x.shape[:3], layer.before, -1).sum(-1)
 
 
+def _by_kernel_rows(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
+    rows = layer.rows
+    row = rows._replace(inputs=(rows.outputs - 1) * rows.stride + 1, taps=1, low=0)
+    columns = layer.columns._replace(
+        inputs=layer.columns.inputs + layer.columns.low + layer.columns.high, low=0
+    )
+    x = pad(x, [(axis.low, axis.high) for axis in layer.axes])
+
+    def one_row(start: jax.Array) -> jax.Array:
+        part = lax.dynamic_slice_in_dim(x, start, row.inputs, 1)
+        return kernel_gradient(layer._replace(rows=row, columns=columns), part, y)[0]
+
+    return lax.map(one_row, jnp.arange(rows.taps) * rows.dilation)
+
+
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
+    if layer.rows.taps > 1 and layer.taps > _MAX_TERMS // 5:
+        return _by_kernel_rows(layer, x, y)
     # XLA writes out whatever it reduces. Adding slices first, in the loop that multiplies, leaves it less.
     most = max(_MAX_TERMS // layer.taps, 1)
     count, axis = max(

@@ -36,7 +36,9 @@ def _convolve(layer: Layer, x: jax.Array, w: jax.Array, holes: tuple[int, int] =
 def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
     """A layer with few output channels computes neighbouring columns as further channels."""
     axis = layer.columns
-    count = max(n for n in range(1, max(CHANNELS // layer.after, 1) + 1) if axis.outputs % n == 0)
+    # On a colour picture, JAX 0.10 is five times slower unless there are twice as many.
+    channels = 2 * CHANNELS if layer.before == 3 else CHANNELS
+    count = max(n for n in range(1, max(channels // layer.after, 1) + 1) if axis.outputs % n == 0)
     if count == 1 or axis.dilation > 1:
         return _convolve(layer, x, w)
     extra = (count - 1) * axis.stride

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jflaxit.fastcpu.dense import summed_over_rows
 from jflaxit.fastcpu.layer import Layer
-from jflaxit.fastcpu.windows import pad, spread, taps
+from jflaxit.fastcpu.windows import Axis, pad, spread, taps
 
 _VECTOR = 8
 
@@ -14,21 +14,30 @@ def is_whole_image(layer: Layer) -> bool:
     return layer.positions == layer.batch and not layer.is_dilated
 
 
-def _stacked(layer: Layer, windows: list[jax.Array], axis: int) -> jax.Array:
-    # XLA joins up to eight slices in one loop, unless that is along the last axis.
-    count = layer.columns.taps
-    return jnp.stack([jnp.stack(windows[i : i + count], axis) for i in range(0, layer.taps, count)], axis)
+def is_tiled(layer: Layer) -> bool:
+    """Whether the windows lie side by side."""
+    return not layer.is_dilated and all(axis.taps == axis.stride for axis in layer.plane)
+
+
+def _stacked(x: jax.Array, along: int, axis: Axis, at: int) -> jax.Array:
+    """The taps along one axis. XLA joins slices in one loop, unless that is along the last axis."""
+    return jnp.stack(taps(x, [axis if each == along else Axis(n, n) for each, n in enumerate(x.shape)]), at)
 
 
 def _patches(layer: Layer, x: jax.Array) -> jax.Array:
-    if is_whole_image(layer):
+    rows, columns = layer.plane
+    if is_whole_image(layer) or is_tiled(layer):
         x = pad(x, [(axis.low, axis.high) for axis in layer.axes])
+        x = x.reshape(layer.batch, rows.outputs, rows.taps, columns.outputs, -1).swapaxes(2, 3)
     elif layer.before < _VECTOR and layer.taps > 1:
         # So few channels would not fill a vector, so the copying runs along the image's rows.
-        windows = taps(x.transpose(3, 0, 1, 2), [layer.axes[-1], *layer.axes[:-1]])
-        return _stacked(layer, windows, 0).reshape(-1, layer.positions).T
+        x = _stacked(_stacked(x.transpose(3, 0, 1, 2), 3, columns, 0), 3, rows, 0)
+        return x.reshape(-1, layer.positions).T
     else:
-        x = _stacked(layer, taps(x, layer.axes), 3)
+        windows = taps(x, layer.axes)
+        x = jnp.stack(
+            [jnp.stack(windows[i : i + columns.taps], 3) for i in range(0, layer.taps, columns.taps)], 3
+        )
     return x.reshape(layer.positions, -1)
 
 
@@ -53,4 +62,6 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
 
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     x, y = _patches(layer, x), y.reshape(layer.positions, -1)
-    return (x.T @ y if layer.before < _VECTOR else summed_over_rows(x, y)).reshape(layer.kernel_shape)
+    return (x.T @ y if layer.before < _VECTOR and not is_tiled(layer) else summed_over_rows(x, y)).reshape(
+        layer.kernel_shape
+    )

@@ -10,7 +10,7 @@ from jflaxit.fastcpu.bits import random_bits
 from jflaxit.fastcpu.convolution import convolution
 from jflaxit.fastcpu.dense import dot_general
 from jflaxit.fastcpu.graph import Graph, Replacement, Rules
-from jflaxit.fastcpu.lookup import gather
+from jflaxit.fastcpu.lookup import gather, scatter_add
 from jflaxit.fastcpu.loops import scan
 from jflaxit.fastcpu.pooling import pool, pool_gradient
 from jflaxit.fastcpu.sums import reduce_sum
@@ -25,6 +25,7 @@ _RULES: Rules = {
     "random_bits": random_bits,
     "dot_general": dot_general,
     "gather": gather,
+    "scatter-add": scatter_add,
     "scan": scan,
 }
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "scan", "while", "cond"}

@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-# A program's scratch memory is about twice what its products write.
-_LARGE_BYTES = 16 << 20
+# A program's scratch memory is two to five times what its products write.
+_LARGE_BYTES = 12 << 20
 
 
 def _product_bytes(jaxpr: core.Jaxpr) -> int:

@@ -1,4 +1,4 @@
-"""The sums in the gradient of a normalization, without writing out the arrays that they sum."""
+"""The sums of a normalization and its gradient, vectorized and without writing out what they sum."""
 
 import functools
 from typing import Any
@@ -12,6 +12,7 @@ from jflaxit.fastcpu.graph import Graph, Replacement
 
 # A smaller array stays in the nearest caches.
 _MIN_SIZE = 1 << 16
+_SHORT_AXIS = 32
 
 
 def _made_by(primitive: core.Primitive, atom: Any, graph: Graph) -> list[Any]:
@@ -32,11 +33,22 @@ def _centred_sum(axes: tuple[int, ...], x: jax.Array, mean: jax.Array, gradient:
     return ((x - lax.optimization_barrier(mean)) * gradient).sum(axes)
 
 
+def _by_channel_first(axes: tuple[int, ...], x: jax.Array) -> jax.Array:
+    """GroupNorm's sum, whose last axis is too short for a vector until the others are done."""
+    others = tuple(axis for axis in axes if axis < x.ndim - 1)
+    sums = lax.optimization_barrier(x.reshape(*x.shape[:-2], -1).sum(others))
+    return sums.reshape(*sums.shape[:-1], *x.shape[-2:]).sum(-1)
+
+
 def reduce_sum(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     summed: Any = equation.invars[0]
     shape, axes = summed.aval.shape, tuple(equation.params["axes"])
     if summed.aval.dtype != jnp.float32 or summed.aval.size < _MIN_SIZE:
         return None
+
+    last = len(shape) - 1
+    if last in axes and last - 1 not in axes and len(axes) > 1 and shape[-1] < _SHORT_AXIS:
+        return Replacement(functools.partial(_by_channel_first, axes), [summed])
 
     def is_array_and_statistic(atoms: list[Any]) -> bool:
         return bool(atoms) and atoms[0].aval.shape == shape and not _varies_in(atoms[1], axes)

@@ -3,12 +3,11 @@
 At each of the points that `tiles` evaluates at, the convolution is one matrix product over the channels.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 
 from jflaxit.fastcpu.dilation import apart, together, undilated
 from jflaxit.fastcpu.layer import Layer, Role
@@ -20,7 +19,7 @@ from jflaxit.fastcpu.tiles import (
     tilings,
     to_points,
 )
-from jflaxit.fastcpu.windows import pad
+from jflaxit.fastcpu.turns import Arrays, Results, images_near, in_turns
 
 # To bound their memory, a large batch is transformed in turns. A product needs enough rows to be fast.
 _ELEMENTS_AT_ONCE, _MIN_ROWS = 1 << 23, 256
@@ -42,10 +41,7 @@ def images_at_once(layer: Layer) -> int:
     points, tiles = points_and_tiles(layer)
     elements = points * tiles * (layer.phases * layer.before + layer.after)
     aim = max(_ELEMENTS_AT_ONCE // elements, -(-_MIN_ROWS // tiles))
-    if layer.batch <= 2 * aim:
-        return layer.batch
-    # The last few are filled up with blank images.
-    return min(range(-(-aim * 2 // 3), aim * 3 // 2 + 1), key=lambda n: (-layer.batch % n, abs(n - aim)))
+    return images_near(layer.batch, aim)
 
 
 def _is_gradient_transposed(layer: Layer) -> bool:
@@ -53,10 +49,10 @@ def _is_gradient_transposed(layer: Layer) -> bool:
     return layer.after < layer.phases * layer.before <= images_at_once(layer) * points_and_tiles(layer)[1]
 
 
-def _at_points(layer: Layer, roles: Sequence[Role], arrays: dict[str, jax.Array]) -> dict[Role, jax.Array]:
+def _at_points(roles: Sequence[Role], layer: Layer, arrays: Arrays) -> Results:
     """The kernel is given, and its gradient returned, at the points."""
     x, y = (to_points(layer, name == "x", arrays[name]) if name in arrays else None for name in "xy")
-    results: dict[Role, jax.Array] = {}
+    results: Results = {}
     if "forward" in roles:
         results["forward"] = from_points(layer, False, exact_product("pti,pio->pto", x, arrays["w"]))
     if "input_gradient" in roles:
@@ -68,24 +64,6 @@ def _at_points(layer: Layer, roles: Sequence[Role], arrays: dict[str, jax.Array]
     return results
 
 
-def _in_turns(layer: Layer, roles: Sequence[Role], arrays: dict[str, jax.Array]) -> dict[Role, jax.Array]:
-    few = layer._replace(batch=images_at_once(layer))
-    if few == layer:
-        return _at_points(layer, roles, arrays)
-    widths = [(0, -layer.batch % few.batch), (0, 0), (0, 0), (0, 0)]
-    stacks = {k: pad(v, widths).reshape(-1, few.batch, *v.shape[1:]) for k, v in arrays.items() if k != "w"}
-
-    def turn(gradient: jax.Array, images: dict[str, jax.Array]) -> tuple[jax.Array, dict[Role, jax.Array]]:
-        results = _at_points(few, roles, arrays | images)
-        return gradient + results.pop("kernel_gradient", 0), results
-
-    sides = [layer.phases * layer.before, layer.after][:: -1 if _is_gradient_transposed(layer) else 1]
-    shape = (points_and_tiles(layer)[0], *sides) if "kernel_gradient" in roles else ()
-    gradient, parts = lax.scan(turn, jnp.zeros(shape, "float32"), stacks)
-    results = {role: part.reshape(-1, *part.shape[2:])[: layer.batch] for role, part in parts.items()}
-    return results | {"kernel_gradient": gradient}
-
-
 def products(layer: Layer, roles: Sequence[Role], **arrays: jax.Array) -> list[jax.Array]:
     """Several of a layer's products at once, which share the transforms. `w` is given at the points."""
     if layer.is_dilated:
@@ -95,7 +73,7 @@ def products(layer: Layer, roles: Sequence[Role], **arrays: jax.Array) -> list[j
             part if role == "kernel_gradient" else together(layer, role != "forward", part)
             for role, part in parts
         ]
-    results = _in_turns(layer, roles, arrays)
+    results = in_turns(functools.partial(_at_points, roles), layer, images_at_once(layer), arrays)
     if "kernel_gradient" in roles:
         results["kernel_gradient"] = kernel_from_points(
             layer, results["kernel_gradient"], _is_gradient_transposed(layer)

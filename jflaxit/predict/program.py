@@ -93,10 +93,8 @@ def _cpu_programs(compute: Callable, weights: list, inputs: list) -> Programs:
     return {BEFORE_CPU: export(jax.jit(prepare))(weights), ON_CPU: export(jax.jit(finish))(prepared, inputs)}
 
 
-def _makes_key(equation: core.JaxprEqn) -> bool:
-    return any(
-        jnp.issubdtype(getattr(var.aval, "dtype", None), jax.dtypes.prng_key) for var in equation.outvars
-    )
+def _makes_key(equation: Any) -> bool:
+    return any(jnp.issubdtype(var.aval.dtype, jax.dtypes.prng_key) for var in equation.outvars)
 
 
 def _plain(tree: Any) -> Any:

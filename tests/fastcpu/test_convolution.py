@@ -9,7 +9,17 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from jflaxit.fastcpu import COMPILER_OPTIONS, choice, depthwise, direct, evaluate, patches, winograd
+from jflaxit.fastcpu import (
+    COMPILER_OPTIONS,
+    choice,
+    depthwise,
+    direct,
+    evaluate,
+    grouped,
+    patches,
+    thin,
+    winograd,
+)
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 LAYOUTS = {
@@ -127,6 +137,14 @@ def test_volumes_give_xlas_values_and_gradients(case):
     check(case)
 
 
+@settings(few, max_examples=6)
+@given(layers([(1, 16), (3, 16)], largest_kernel=3))
+def test_layers_on_pictures_give_xlas_values_and_gradients_in_turns(case):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(thin, "_ELEMENTS_AT_ONCE", 1)
+        check(case)
+
+
 def conv(x, w, stride=1, **options):
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, w, (stride, stride), "SAME", dimension_numbers=layout, **options)
@@ -195,6 +213,22 @@ def test_a_kernel_larger_than_its_image_is_not_exchanged_with_it(monkeypatch):
     step = jax.jit(fast(with_gradients(conv)), compiler_options=COMPILER_OPTIONS)
     compiled = step.lower(normal((4, 2, 2, 32)), normal((3, 3, 32, 32))).compile().as_text()
     assert " convolution(" in compiled and "rhs_reversal" not in compiled
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "forms"),
+    [
+        ([(2, 9, 8, 3), (4, 4, 3, 5)], {"stride": 4}, {patches}),
+        ([(2, 6, 7, 9), (2, 2, 9, 5)], {"stride": 2}, {patches}),
+        ([(2, 9, 8, 4), (5, 5, 1, 4)], {"feature_group_count": 4, "stride": 2}, {depthwise}),
+        ([(2, 9, 8, 2), (5, 4, 1, 4)], {"feature_group_count": 2, "rhs_dilation": (2, 1)}, {depthwise}),
+        ([(8, 8, 8, 64), (3, 3, 4, 64)], {"feature_group_count": 16}, {grouped, winograd}),
+    ],
+)
+def test_patch_embeddings_and_large_or_grouped_kernels_give_xlas_results(shapes, options, forms):
+    layer = with_gradients(partial(conv, **options))
+    assert set(forms_of(layer, *shapes)) == forms
+    assert_equal_to_xla(layer, *map(normal, shapes))
 
 
 def test_the_highest_precision_rules_winograd_out():

@@ -1,6 +1,5 @@
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
@@ -13,11 +12,3 @@ def test_a_dense_layer_has_xlas_gradients(inputs, kernel):
     layer, operands = with_gradients(lambda x, w: jnp.tensordot(x, w, 1)), (normal(inputs), normal(kernel))
     assert_equal_to_xla(layer, *operands)
     assert "optimization_barrier" in str(jax.make_jaxpr(fast(layer))(*operands))
-
-
-def test_an_embedding_has_xlas_rows_and_gradient():
-    # Some are out of range.
-    ids = np.arange(-5, 2043).reshape(8, -1) % 60 - 5
-    layer = with_gradients(lambda table: jnp.take(table, ids, axis=0))
-    assert_equal_to_xla(layer, normal((50, 32)))
-    assert "optimization_barrier" in str(jax.make_jaxpr(fast(layer))(normal((50, 32))))

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from jflaxit.fastcpu import choice, winograd
+from jflaxit.fastcpu import choice, patches, winograd
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 
@@ -29,7 +29,8 @@ OPERANDS = normal((2, 4, 4, 2)), normal((2, 2, 2, 2)) / 4
 
 
 @pytest.mark.parametrize("name", NESTED)
-def test_equations_inside_calls_loops_and_branches_are_replaced(name):
+def test_equations_inside_calls_loops_and_branches_are_replaced(name, monkeypatch):
+    monkeypatch.setattr(choice, "choose", lambda *_, **__: patches)
     assert_equal_to_xla(NESTED[name], *OPERANDS)
     assert "stablehlo.convolution" not in jax.jit(fast(NESTED[name])).lower(*OPERANDS).as_text()
 
@@ -38,6 +39,7 @@ def test_equations_inside_calls_loops_and_branches_are_replaced(name):
 def test_a_form_with_constants_works_inside_them(name, monkeypatch):
     monkeypatch.setattr(choice, "choose", lambda *_, **__: winograd)
     assert_equal_to_xla(NESTED[name], *OPERANDS)
+    assert "stablehlo.convolution" not in jax.jit(fast(NESTED[name])).lower(*OPERANDS).as_text()
 
 
 def test_a_callback_still_runs():
@@ -57,6 +59,6 @@ def test_a_repeated_convolution_is_computed_once(channels):
     def operations(function):
         shapes = (64, 8, 8, channels), (3, 3, channels, channels)
         step = jax.jit(fast(function)).lower(*(jax.ShapeDtypeStruct(each, jnp.float32) for each in shapes))
-        return step.compile().as_text().count(" dot(")
+        return step.compile().as_text().count(" dot(" if channels > 2 else " convolution(")
 
     assert operations(lambda x, w: layer(x, w) * jax.jit(layer)(x, w)) == operations(layer) > 0

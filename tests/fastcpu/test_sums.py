@@ -19,3 +19,10 @@ def test_a_factor_leaves_a_sum_only_where_it_is_constant(shape):
         return [each.sum(axes) for each in (-(x * c), (x - c) * y, (x - c) * c) for axes in (0, 1, (0, 1))]
 
     assert_equal_to_xla(sums, normal((256, 256)) + 3, normal((256, 256)) ** 2, normal(shape) + 1)
+
+
+@pytest.mark.parametrize("groups", [4, 32])
+def test_group_normalization_has_xlas_values_and_gradient(groups):
+    layer = with_gradients(nnx.GroupNorm(32, groups, rngs=nnx.Rngs(0)).__call__)
+    assert_equal_to_xla(layer, normal((8, 16, 16, 32)))
+    assert "optimization_barrier" in str(jax.make_jaxpr(fast(layer))(normal((8, 16, 16, 32))))

@@ -1,0 +1,27 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
+
+
+def test_an_embedding_has_xlas_rows_and_gradient():
+    # Some are out of range.
+    ids = np.arange(-5, 2043).reshape(8, -1) % 60 - 5
+    layer = with_gradients(lambda table: jnp.take(table, ids, axis=0))
+    assert_equal_to_xla(layer, normal((50, 32)))
+    assert "optimization_barrier" in str(jax.make_jaxpr(fast(layer))(normal((50, 32))))
+
+
+@pytest.mark.parametrize("shape", [(4, 32, 48, 16), (4, 41, 30, 16)])
+def test_a_nearest_neighbour_resize_has_xlas_values_and_gradient(shape):
+    layer = with_gradients(lambda x: jax.image.resize(x, shape, "nearest"))
+    assert_equal_to_xla(layer, normal((4, 16, 24, 16)))
+    assert f"f32[{np.prod(shape[:3])},16]" in str(jax.make_jaxpr(fast(layer))(normal((4, 16, 24, 16))))
+
+
+@pytest.mark.parametrize("mode", [None, "clip", "fill"])
+def test_indices_beyond_an_inner_axis_are_treated_as_xla_treats_them(mode):
+    indices = np.arange(-9, 55)
+    assert_equal_to_xla(with_gradients(lambda x: x.at[:, indices].get(mode=mode)), normal((32, 7, 32)))
