@@ -37,8 +37,19 @@ def _tap_numbers(axes: Sequence[Axis], shift: tuple[int, ...]) -> np.ndarray:
     return numbers[block].reshape([size for axis in axes for size in (1, axis.stride)]).astype(np.float32)
 
 
+def _in_two(axes: Sequence[Axis]) -> tuple[tuple[Axis, ...], tuple[Axis, ...]] | None:
+    """A large window as a pass along its last axis and one along the others, which finds the same tap."""
+    if math.prod(axis.taps for axis in axes) <= _MAX_TAPS:
+        return None
+    last = max(index for index, axis in enumerate(axes) if axis.taps > 1)
+    first = [axis if at == last else Axis(axis.inputs, axis.inputs) for at, axis in enumerate(axes)]
+    return tuple(first), (*axes[:last], Axis(axes[last].outputs, axes[last].outputs), *axes[last + 1 :])
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _pool(axes: tuple[Axis, ...], kind: str, x: jax.Array) -> jax.Array:
+    if passes := _in_two(axes):
+        return _pool(passes[1], kind, _pool(passes[0], kind, x))
     reducer, fill = _REDUCERS[kind]
     y = functools.reduce(reducer, taps(x.astype(jnp.float32), axes, fill)).astype(x.dtype)
     # Fused into a transposition, the loop is several times slower.
@@ -55,6 +66,9 @@ def _spread_evenly(axes: tuple[Axis, ...], y: jax.Array) -> jax.Array:
 def _spread_to_winners(
     axes: tuple[Axis, ...], keeps: core.Primitive, y: jax.Array, x: jax.Array
 ) -> jax.Array:
+    if passes := _in_two(axes):
+        between = _pool(passes[0], "max" if keeps is lax.ge_p else "min", x)
+        return _spread_to_winners(passes[0], keeps, _spread_to_winners(passes[1], keeps, y, between), x)
     best, *others = taps(x, axes, -np.inf if keeps is lax.ge_p else np.inf)
     winner = jnp.zeros(y.shape, jnp.float32)
     # XLA's own order and comparison, so that a tie or a NaN sends the gradient to the same place.
@@ -91,7 +105,7 @@ def pool(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
         return None
     if kind == "sum" and (gradient := _sum_gradient(axes, graph.maker(x))):
         return gradient
-    if math.prod(axis.taps for axis in axes) > _MAX_TAPS:
+    if max(axis.taps for axis in axes) > _MAX_TAPS or (kind == "sum" and _in_two(axes)):
         return None
     return Replacement(functools.partial(_pool, tuple(axes), kind), [x])
 
@@ -99,7 +113,7 @@ def pool(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
 def pool_gradient(equation: core.JaxprEqn, _: Graph) -> Replacement | None:
     y, x = equation.invars
     axes = _axes(x.aval, y.aval, equation.params)
-    if not axes or math.prod(axis.taps for axis in axes) > _MAX_TAPS:
+    if not axes or max(axis.taps for axis in axes) > _MAX_TAPS:
         return None
     return Replacement(
         functools.partial(_spread_to_winners, tuple(axes), equation.params["select_prim"]), [y, x]

@@ -53,3 +53,14 @@ def test_no_loop_over_windows_is_left(kind):
     text = str(jax.make_jaxpr(fast(pooling(kind, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")))(normal((2, 8, 8, 3))))
     assert "select_and_scatter" not in text
     assert "reduce_window" not in text
+
+
+@pytest.mark.parametrize(("window", "strides"), [((7, 5), (1, 1)), ((6, 6), (2, 3)), ((9, 8), (9, 8))])
+@pytest.mark.parametrize(("start", "reducer"), [(-np.inf, lax.max), (np.inf, lax.min)])
+def test_a_large_window_sends_a_tie_where_xla_does(window, strides, start, reducer):
+    layer = with_gradients(
+        lambda x: lax.reduce_window(x, start, reducer, (1, *window, 1), (1, *strides, 1), "SAME")
+    )
+    tied = normal((2, 9, 8, 3)).round()
+    assert_equal_to_xla(layer, tied)
+    assert "select_and_scatter" not in str(jax.make_jaxpr(fast(layer))(tied))
