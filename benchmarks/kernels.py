@@ -17,11 +17,12 @@ Case = tuple[Callable, list[tuple[int, ...]]]
 
 def conv(shape: tuple[int, ...], after: int, size: int, stride: int = 1, groups: int = 1) -> Case:
     rank = len(shape) - 2
+    space = "DHW"[-rank:]
     layer = partial(
         lax.conv_general_dilated,
         window_strides=(stride,) * rank,
         padding="SAME",
-        dimension_numbers=("NHWC", "HWIO", "NHWC") if rank == 2 else ("NWC", "WIO", "NWC"),
+        dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
         feature_group_count=groups,
     )
     return layer, [shape, (*(size,) * rank, shape[-1] // groups, after)]
@@ -36,6 +37,15 @@ def transposed(shape: tuple[int, ...], after: int, size: int) -> Case:
 
 def pool(kind: Callable, size: int, stride: int) -> Case:
     return lambda x: kind(x, (size, size), (stride, stride), "SAME"), [(32, 32, 32, 64)]
+
+
+def recurrent(steps: int, batch: int, inputs: int, width: int) -> Case:
+    def layer(x: jax.Array, w: jax.Array, u: jax.Array) -> jax.Array:
+        return lax.scan(
+            lambda h, row: (lax.tanh((row @ w + h @ u) / width),) * 2, np.zeros((batch, width), "f"), x
+        )[1]
+
+    return layer, [(steps, batch, inputs), (inputs, width), (width, width)]
 
 
 CASES = {
@@ -53,6 +63,9 @@ CASES = {
     "2x2 stride 2, 32 to 64, 64 x 14x14": conv((64, 14, 14, 32), 64, 2, 2),
     "1x1, 64 to 256, 32 x 14x14": conv((32, 14, 14, 64), 256, 1),
     "1-D of 5, 64 to 128, 64 x 128": conv((64, 128, 64), 128, 5),
+    "3x3, 256 to 256, 64 x 2x2": conv((64, 2, 2, 256), 256, 3),
+    "3-D of 3, 16 to 32, 8 x 8x16x16": conv((8, 8, 16, 16, 16), 32, 3),
+    "recurrent, 256 to 256, 64 steps of 16": recurrent(64, 16, 256, 256),
     "transposed 4x4, 64 to 32, 8 x 16x16": transposed((8, 16, 16, 64), 32, 4),
     "transposed 3x3, 32 to 3, 16 x 32x32": transposed((16, 32, 32, 32), 3, 3),
     "3x3 in 8 groups, 64, 8 x 16x16": conv((8, 16, 16, 64), 64, 3, groups=8),
