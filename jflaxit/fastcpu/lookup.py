@@ -42,6 +42,7 @@ def _take(axis: int, x: jax.Array, indices: jax.Array) -> jax.Array:
 def _add(axis: int, x: jax.Array, indices: jax.Array, updates: jax.Array) -> jax.Array:
     width = math.prod(x.shape[axis + 1 :])
     # As in XLA, an index out of range reads the nearest row but adds to none.
+    indices = indices.astype(jnp.promote_types(indices.dtype, jnp.int32))
     is_inside = jnp.tile((indices[:, 0] >= 0) & (indices[:, 0] < x.shape[axis]), math.prod(x.shape[:axis]))
     rows = jnp.where(is_inside, _rows(x.shape, axis, indices), x.size // width)
     return x.reshape(-1, width).at[rows].add(updates.reshape(-1, width), mode="drop").reshape(x.shape)

@@ -71,7 +71,7 @@ def _spread_to_winners(
         return _spread_to_winners(passes[0], keeps, _spread_to_winners(passes[1], keeps, y, between), x)
     best, *others = taps(x, axes, -np.inf if keeps is lax.ge_p else np.inf)
     winner = jnp.zeros(y.shape, jnp.float32)
-    # XLA's own order and comparison, so that a tie or a NaN sends the gradient to the same place.
+    # XLA's own order and comparison, so that the gradient of a tie goes to the same place.
     for number, tap in enumerate(others, 1):
         is_kept = keeps.bind(best, tap)
         best, winner = jnp.where(is_kept, best, tap), jnp.where(is_kept, winner, number)

@@ -21,6 +21,8 @@ Column = str | int
 
 # Results are fetched this many batches late, so that the next images are decoded meanwhile.
 _LAG = 2
+# Unless it is told otherwise, JAX narrows these.
+_WIDE_TYPES = ("float64", "int64", "uint64", "complex128")
 
 
 class Predictor:
@@ -46,8 +48,10 @@ class Predictor:
             from jflaxit.predict.raw import RawReader  # Here, since it brings in the table libraries.
 
             self._reader = RawReader(bundle.preprocessing)
-        self._arrays, self._compute = jax.device_put(bundle.weights), jax.jit(bundle.programs[ANYWHERE].call)
-        self._programs = bundle.programs
+        self._programs, program = bundle.programs, bundle.programs[ANYWHERE]
+        self._is_64_bit = any(aval.dtype in _WIDE_TYPES for aval in (*program.in_avals, *program.out_avals))
+        with jax.enable_x64(self._is_64_bit):
+            self._arrays, self._compute = jax.device_put(bundle.weights), jax.jit(program.call)
 
     @functools.cached_property
     def _compute_on_cpu(self) -> Callable[[list], Any]:
@@ -94,6 +98,10 @@ class Predictor:
         return list(range(len(arrays[0]))), tuple(arrays)
 
     def _outputs(self, names: list[Any], dataset: Any) -> Any:
+        with jax.enable_x64(self._is_64_bit):
+            return self._in_batches(names, dataset)
+
+    def _in_batches(self, names: list[Any], dataset: Any) -> Any:
         if not names:
             nothing = [np.zeros((1, *field.shape), field.dtype) for field in self._fields]
             return jax.tree.map(lambda part: np.asarray(part)[:0], self._compute(self._arrays, nothing))

@@ -1,7 +1,8 @@
 """Turns the trace of one sample into a program for any number of them, apart from its weights."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -30,6 +31,19 @@ def _pruned(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[bool]]:
     return dce_jaxpr(opened, [True] * len(jaxpr.outvars))
 
 
+@contextlib.contextmanager
+def _without_source_paths() -> Iterator[None]:
+    """A program is passed on to others, and would name the files that its operations came from."""
+    option = "jax_traceback_in_locations_limit"
+    limit = jax.config.values[option]
+    jax.config.update(option, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(option, limit)
+
+
+@_without_source_paths()
 def export_programs(
     trace: core.ClosedJaxpr, outputs: Any, cpu_rows: int | None
 ) -> tuple[Programs, list[np.ndarray]]:

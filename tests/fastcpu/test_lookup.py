@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
@@ -25,3 +26,9 @@ def test_a_nearest_neighbour_resize_has_xlas_values_and_gradient(shape):
 def test_indices_beyond_an_inner_axis_are_treated_as_xla_treats_them(mode):
     indices = np.arange(-9, 55)
     assert_equal_to_xla(with_gradients(lambda x: x.at[:, indices].get(mode=mode)), normal((32, 7, 32)))
+
+
+def test_indices_of_eight_bits_reach_every_row():
+    indices, numbers = np.arange(256, dtype=np.uint8)[:, None], lax.GatherDimensionNumbers((0, 2), (1,), (1,))
+    layer = with_gradients(lambda x: lax.gather(x, indices, numbers, (8, 1, 32), mode="promise_in_bounds"))
+    assert_equal_to_xla(layer, normal((8, 256, 32)))

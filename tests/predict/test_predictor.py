@@ -214,6 +214,7 @@ def test_a_convolutional_network_gives_the_same_outputs_from_its_cpu_program(tmp
     trainer = classifier(tmp_path, module=Convolutional(), data=data)
     predictor = Predictor(trainer.export())
     assert "program.cpu" in load_file(tmp_path / "predictor.safetensors") and predictor.batch_size < 300
+    assert b".py" not in (tmp_path / "predictor.safetensors").read_bytes(), "it names the user's source files"
     close(predictor(images[:3]), trainer.net(images[:3]))
     predictor._compute = None
     close(predictor(images), trainer.net(images))
@@ -228,6 +229,25 @@ def test_a_kernels_transform_is_made_once_and_not_for_each_batch(tmp_path):
     assert (36, 32, 32) in [each.shape for each in read_bundle(tmp_path).programs["program.cpu"].in_avals]
     predictor._compute = None
     np.testing.assert_allclose(predictor(images), trainer.net.eval()(images), atol=1e-4)
+
+
+def test_a_format_1_file_with_cpu_programs_still_predicts():
+    predictor = Predictor(FIXTURE.with_name("format-1-convolution.safetensors"))
+    # Its network sums each 3x3 window, and gives the first three of its top row.
+    images = np.random.default_rng(0).normal(size=(300, 4, 8, 1)).astype(np.float32)
+    expected = np.stack([images[:, :3, at : at + 3].sum((1, 2, 3)) for at in range(3)], 1)
+    close(predictor(images[:3]), expected[:3])
+    predictor._compute = None
+    close(predictor(images), expected)
+
+
+def test_a_network_exported_with_64_bits_predicts_without_them(tmp_path):
+    with jax.enable_x64(True):
+        order = jnp.array([1, 0, 2])
+        trainer = classifier(tmp_path, module=nnx.Sequential(Net(), lambda scores: scores[:, order]))
+        expected = np.asarray(trainer.net(X))
+        trainer.export()
+    close(Predictor(tmp_path)(X), expected)
 
 
 def test_resuming_a_finished_run_keeps_an_exported_best_epoch(tmp_path):
