@@ -1,11 +1,15 @@
 """Take a validation part out of a training set."""
 
+from collections.abc import Hashable, Iterable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from jflaxit.errors import ConfigError, DataError
+
+# Where rows repeat this often on average, they have few possible values, and new ones will repeat them too.
+_MOST_COPIES = 5
 
 
 def split_indices(n: int, valid_size: float, seed: int, labels: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -29,6 +33,31 @@ def split_indices(n: int, valid_size: float, seed: int, labels: Any = None) -> t
     due = (rank + 0.5) / size + (rank == size - 1)
     order = order[np.lexsort((generator.random(n), due))]
     return np.sort(order[count:]), np.sort(order[:count])
+
+
+def originals(n: int, columns: Iterable[Iterable[Hashable]]) -> np.ndarray:
+    """For each of `n` rows, the first that equals it in every column."""
+    firsts = rows = list(range(n))
+    for index, column in enumerate(columns):
+        seen: dict[Hashable, int] = {}
+        keys = zip(firsts, column, strict=True) if index else column
+        firsts = [seen.setdefault(key, row) for row, key in enumerate(keys)]
+        if firsts == rows:
+            break
+    return np.array(firsts, int)
+
+
+def split_with_copies(
+    firsts: np.ndarray, valid_size: float, seed: int, labels: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """`split_indices`, with each copy of a row on the side of its `originals`."""
+    n, distinct = len(firsts), np.unique(firsts)
+    if not max(n / _MOST_COPIES, 1) < len(distinct) < n or not (count := _valid_count(n, valid_size)):
+        return split_indices(n, valid_size, seed, labels)
+    count = min(max(round(count * len(distinct) / n), 1), len(distinct) - 1)
+    _, held = split_indices(len(distinct), count, seed, None if labels is None else labels[distinct])
+    is_held = np.isin(firsts, distinct[held])
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
 def _valid_count(n: int, valid_size: Any) -> int:

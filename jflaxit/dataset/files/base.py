@@ -1,14 +1,14 @@
 """What the datasets from users' files share: a held-out part, and preprocessing that can be saved."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jflaxit.dataset.factory import DataLoadersFactory
 from jflaxit.dataset.files.table import Column, Table, read_table
-from jflaxit.dataset.split import split_indices
+from jflaxit.dataset.split import originals, split_with_copies
 from jflaxit.errors import DataError
 
 
@@ -35,9 +35,13 @@ class FileDataset(DataLoadersFactory):
     def configure(self) -> dict[str, Any]:
         return {**super().configure, "num_class": self.num_class}
 
-    def _hold_out(self, count: int, labels: np.ndarray | None, has_valid: bool) -> dict[str, np.ndarray]:
-        """The rows of the main source that each split gets. A validation set of its own leaves all."""
-        train, valid = split_indices(count, 0 if has_valid else self.valid_size or 0, self.seed, labels)
+    def _hold_out(
+        self, count: int, labels: np.ndarray | None, has_valid: bool, columns: Iterable[Sequence[str]] = ()
+    ) -> dict[str, np.ndarray]:
+        """The rows of the main source that each split gets. Rows with equal `columns` stay together."""
+        if has_valid:
+            return {"train": np.arange(count)}
+        train, valid = split_with_copies(originals(count, columns), self.valid_size or 0, self.seed, labels)
         return {"train": train, "valid": valid} if len(valid) else {"train": train}
 
     def _set_splits(self, datasets: dict[str, Any]) -> None:

@@ -66,20 +66,6 @@ class NumericTable(TableDataset):
         tables = self._read_tables([self.label, *self._features])
         main = tables["train"]
         self.task = self.task or self._infer_task(main)
-        if self.task == "classification":
-            self.class_names = find_classes(main, self.label, self._given_classes)
-            targets = {
-                split: class_ids(table, self.label, self.class_names) for split, table in tables.items()
-            }
-            rows = self._hold_out(len(main), targets["train"], "valid" in tables)
-        else:
-            unit = column_kind(main, self.label)[1]
-            targets = {
-                split: self._numbers(table, unit).astype(np.float32) for split, table in tables.items()
-            }
-            rows = self._hold_out(len(main), None, "valid" in tables)
-            scale = scale_of(targets["train"][rows["train"]])
-            self.target_mean, self.target_std = scale["mean"], scale["std"]
 
         def own(names: Sequence[Column]) -> list[Column]:
             return [main.names[main.position(name)] for name in names]
@@ -87,6 +73,22 @@ class NumericTable(TableDataset):
         # A column without a name is the index that pandas wrote.
         unwanted = {"", *own([self.label, *self._ignore])}
         names = [name for name in own(self._features) or main.names if name not in unwanted]
+        cells = map(main.text, [*names, self.label])
+        if self.task == "classification":
+            self.class_names = find_classes(main, self.label, self._given_classes)
+            targets = {
+                split: class_ids(table, self.label, self.class_names) for split, table in tables.items()
+            }
+            rows = self._hold_out(len(main), targets["train"], "valid" in tables, cells)
+        else:
+            unit = column_kind(main, self.label)[1]
+            targets = {
+                split: self._numbers(table, unit).astype(np.float32) for split, table in tables.items()
+            }
+            rows = self._hold_out(len(main), None, "valid" in tables, cells)
+            scale = scale_of(targets["train"][rows["train"]])
+            self.target_mean, self.target_std = scale["mean"], scale["std"]
+
         encoder = self.preprocessor = FeatureEncoder([], self._decimal)
         learned = encoder.learn(main, rows["train"], names, own(self._categorical), bool(self._features))
         inputs = {split: learned if split == "train" else encoder(table) for split, table in tables.items()}

@@ -60,7 +60,7 @@ class TextTable(TableDataset):
         self.class_names = find_classes(tables["train"], self.label, self._given_classes)
         labels = {split: class_ids(table, self.label, self.class_names) for split, table in tables.items()}
         texts = {split: table.text(self.text) for split, table in tables.items()}
-        rows = self._hold_out(len(labels["train"]), labels["train"], "valid" in tables)
+        rows = self._hold_out(len(labels["train"]), labels["train"], "valid" in tables, [texts["train"]])
         training = [texts["train"][row] for row in rows["train"]]
         if not any(training):
             raise tables["train"].error(0, self.text, "the whole column is empty. Is text= the right one?")
