@@ -43,9 +43,7 @@ class Batch:
         self.arrays: list[Any] = []
         self._constants: list[Any] = []
         for leaf in leaves:
-            if type(leaf) is not np.ndarray and (
-                isinstance(leaf, np.generic) or (is_data and not isinstance(leaf, jax.Array))
-            ):
+            if isinstance(leaf, np.generic) or (is_data and not isinstance(leaf, jax.Array)):
                 leaf = np.asarray(leaf)
             if isinstance(leaf, np.ndarray) and holds_numbers(leaf):
                 self.arrays.append(_narrowed(leaf))
