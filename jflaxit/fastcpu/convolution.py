@@ -120,7 +120,7 @@ def _unreversed(equation: core.JaxprEqn, graph: Graph) -> tuple[bool, list]:
 def _understood(equation: core.JaxprEqn, graph: Graph) -> tuple[_Equation, list] | None:
     params = equation.params
     avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
-    if not _may_replace(equation) or not (product := recognize([aval.shape for aval in avals], params)):
+    if not (product := recognize([aval.shape for aval in avals], params)):
         return None
     is_reversed, operands = _unreversed(equation, graph)
     product = choice.oriented(product, is_reversed)
@@ -155,7 +155,9 @@ def _share_an_operand(first: tuple[_Equation, list], second: tuple[_Equation, li
 
 
 def convolution(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
-    if _may_replace(equation) and volumes.fits(equation):
+    if not _may_replace(equation):
+        return None
+    if volumes.fits(equation):
         return Replacement(functools.partial(volumes.by_planes, equation), equation.invars, is_final=False)
     if (mine := _understood(equation, graph)) is None:
         return None
@@ -165,7 +167,7 @@ def convolution(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     for other in neighbours:
         if other.primitive is not equation.primitive or graph.is_computed(other.outvars[0]):
             continue
-        theirs = _understood(other, graph)
+        theirs = _understood(other, graph) if _may_replace(other) else None
         if theirs and all(map(graph.is_computed, theirs[1])) and _share_an_operand(mine, theirs):
             return Replacement(
                 functools.partial(_compute, (mine[0], theirs[0])), mine[1] + theirs[1], other.outvars

@@ -28,8 +28,8 @@ def product(dense: Callable[..., jax.Array], layer: Layer, role: Role, **arrays:
     """`dense(bundle, **arrays)` computes the same product of one bundle."""
     count, bundle = bundles(layer)
     diagonal, parts = _diagonal(layer, bundle), []
-    for index in range(count):
-        own = {name: jnp.split(array, count, -1)[index] for name, array in arrays.items()}
+    for pieces in zip(*(jnp.split(array, count, -1) for array in arrays.values()), strict=True):
+        own = dict(zip(arrays, pieces, strict=True))
         if role == "kernel_gradient":
             whole = dense(bundle, **own)
             whole = whole.reshape(*whole.shape[:2], len(diagonal), -1, bundle.after)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jflaxit.fastcpu.dense import summed_over_rows
 from jflaxit.fastcpu.layer import Layer
-from jflaxit.fastcpu.windows import Axis, pad, spread, taps
+from jflaxit.fastcpu.windows import pad, spread, taps, taps_along
 
 _VECTOR = 8
 
@@ -19,11 +19,6 @@ def is_tiled(layer: Layer) -> bool:
     return not layer.is_dilated and all(axis.taps == axis.stride for axis in layer.plane)
 
 
-def _stacked(x: jax.Array, along: int, axis: Axis, at: int) -> jax.Array:
-    """The taps along one axis. XLA joins slices in one loop, unless that is along the last axis."""
-    return jnp.stack(taps(x, [axis if each == along else Axis(n, n) for each, n in enumerate(x.shape)]), at)
-
-
 def _patches(layer: Layer, x: jax.Array) -> jax.Array:
     rows, columns = layer.plane
     if is_whole_image(layer) or is_tiled(layer):
@@ -31,9 +26,10 @@ def _patches(layer: Layer, x: jax.Array) -> jax.Array:
         x = x.reshape(layer.batch, rows.outputs, rows.taps, columns.outputs, -1).swapaxes(2, 3)
     elif layer.before < _VECTOR and layer.taps > 1:
         # So few channels would not fill a vector, so the copying runs along the image's rows.
-        x = _stacked(_stacked(x.transpose(3, 0, 1, 2), 3, columns, 0), 3, rows, 0)
-        return x.reshape(-1, layer.positions).T
+        x = jnp.stack(taps_along(x.transpose(3, 0, 1, 2), 3, columns))
+        return jnp.stack(taps_along(x, 3, rows)).reshape(-1, layer.positions).T
     else:
+        # XLA joins up to eight slices in one loop, unless that is along the last axis.
         windows = taps(x, layer.axes)
         x = jnp.stack(
             [jnp.stack(windows[i : i + columns.taps], 3) for i in range(0, layer.taps, columns.taps)], 3

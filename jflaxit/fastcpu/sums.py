@@ -9,6 +9,7 @@ from jax import lax
 from jax.extend import core
 
 from jflaxit.fastcpu.graph import Graph, Replacement
+from jflaxit.fastcpu.windows import written_out
 
 # A smaller array stays in the nearest caches.
 _MIN_SIZE = 1 << 16
@@ -36,7 +37,7 @@ def _centred_sum(axes: tuple[int, ...], x: jax.Array, mean: jax.Array, gradient:
 def _by_channel_first(axes: tuple[int, ...], x: jax.Array) -> jax.Array:
     """GroupNorm's sum, whose last axis is too short for a vector until the others are done."""
     others = tuple(axis for axis in axes if axis < x.ndim - 1)
-    sums = lax.optimization_barrier(x.reshape(*x.shape[:-2], -1).sum(others))
+    sums = written_out(x.reshape(*x.shape[:-2], -1).sum(others))
     return sums.reshape(*sums.shape[:-1], *x.shape[-2:]).sum(-1)
 
 

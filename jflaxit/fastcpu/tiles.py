@@ -109,10 +109,10 @@ def _joined(points: Sequence[jax.Array], axis: int, tiling: Tiling, width: int =
     else:
         weights, terms = [], []
         for by, block in enumerate(np.split(matrix, blocks, axis=1)):
-            weights += [vector for vector in block if vector.any()]
-            terms += [
-                along((by, tiling.overlap - by), p) for v, p in zip(block, points, strict=True) if v.any()
-            ]
+            for vector, point in zip(block, points, strict=True):
+                if vector.any():
+                    weights.append(vector)
+                    terms.append(along((by, tiling.overlap - by), point))
         x = _mix(weights, terms, axis + 1)
     x = (written_out(x) if len(points) > 1 else x).reshape(*x.shape[:axis], -1, *x.shape[axis + 3 :])
     return along((-tiling.low * width, (tiling.low + tiling.size) * width - x.shape[axis]), x)
@@ -135,11 +135,8 @@ def to_points(layer: Layer, is_input: bool, x: jax.Array) -> jax.Array:
     # Each barrier fixes the shape of a loop: along whole rows, and then along a stride's channels.
     x = written_out(x.reshape(len(x), -1, rows.phases, x.shape[2] * x.shape[3]))
     x = _mix(rows.matrix.T, _places(x, 1, rows, rows.matrix.shape[1]), 0)
-    x = (
-        written_out(written_out(x).reshape(*x.shape[:4], -1, lanes))
-        if rows.points > 1
-        else x.reshape(*x.shape[:4], -1, lanes)
-    )
+    by_strides = (*x.shape[:4], -1, lanes)
+    x = written_out(written_out(x).reshape(by_strides)) if rows.points > 1 else x.reshape(by_strides)
     places = [place.swapaxes(3, 4) for place in _places(x, 4, columns, len(weights) + idle)]
     x = written_out(_mix(np.pad(weights, [(0, idle), (0, 0)]), places, 1))
     return x.reshape(rows.points * columns.points, layer.batch * rows.tiles * columns.tiles, -1)

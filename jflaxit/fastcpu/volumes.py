@@ -9,7 +9,7 @@ from jax import lax
 from jax.extend import core
 
 from jflaxit.fastcpu.layer import is_kernel_gradient
-from jflaxit.fastcpu.windows import Axis, taps
+from jflaxit.fastcpu.windows import Axis, taps_along
 
 # The input is copied once for each.
 _MAX_TAPS = 7
@@ -37,8 +37,7 @@ def _planes(x: jax.Array, depth: Axis, holes: int, groups: int) -> jax.Array:
     """From NDHWC to NHWC, in which a channel is a group, a tap and one of the group's own."""
     x = x.reshape(*x.shape[:-1], groups, -1)
     x = lax.pad(x, np.zeros((), x.dtype), [(0, 0, holes - 1 if axis == 1 else 0) for axis in range(x.ndim)])
-    axes = [depth if axis == 1 else Axis(size, size) for axis, size in enumerate(x.shape)]
-    return jnp.stack(taps(x, axes), -2).reshape(len(x) * depth.outputs, *x.shape[2:4], -1)
+    return jnp.stack(taps_along(x, 1, depth), -2).reshape(len(x) * depth.outputs, *x.shape[2:4], -1)
 
 
 def by_planes(equation: core.JaxprEqn, lhs: jax.Array, rhs: jax.Array) -> jax.Array:

@@ -81,6 +81,11 @@ def taps(x: jax.Array, axes: Sequence[Axis], fill: float = 0) -> list[jax.Array]
     return [lax.slice(x, start, list(lengths + start), [axis.stride for axis in axes]) for start in starts]
 
 
+def taps_along(x: jax.Array, index: int, axis: Axis) -> list[jax.Array]:
+    """The `taps` of a window that slides along one axis only."""
+    return taps(x, [axis if each == index else Axis(size, size) for each, size in enumerate(x.shape)])
+
+
 def with_phases(x: jax.Array) -> jax.Array:
     """Follow each axis with one of length 1, for the position within a stride."""
     return x.reshape([length for size in x.shape for length in (size, 1)])

@@ -193,6 +193,13 @@ def test_a_large_batch_goes_in_turns_with_both_gradients_in_one_loop(layer, monk
     assert rewritten(with_gradients(layer), *shapes).count("scan[") == 2
 
 
+def test_a_pictures_kernel_gradient_goes_in_turns(monkeypatch):
+    monkeypatch.setattr(thin, "_ELEMENTS_AT_ONCE", 1)
+    shapes = (5, 6, 7, 3), (3, 3, 3, 16)
+    assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
+    assert rewritten(with_gradients(conv), *shapes).count("scan[") == 1
+
+
 def test_gradients_of_two_calls_with_one_kernel_are_not_mixed_up(monkeypatch):
     monkeypatch.setattr(choice, "choose", lambda *_, **__: winograd)
     twice = with_gradients(lambda x, w: conv(conv(x, w), w) + conv(x, w**2))
