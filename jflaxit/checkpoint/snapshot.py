@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 
 from jflaxit.model import Model
 from jflaxit.model.binding import dotted
@@ -76,7 +75,7 @@ def settings_of(parts: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
             places |= {f"{name}/data/{key}": (part, key) for key in public}
             continue
         places[f"{name}/training"] = (part, "training")
-        for path, layer in nnx.iter_modules(part.binding.module):
+        for path, layer in part.binding.layers():
             for key, value in vars(layer).items():
                 if isinstance(value, _PLAIN):
                     places[f"{name}/layers/{dotted((*path, key))}"] = (layer, key)

@@ -28,6 +28,8 @@ _STREAMS = ("idle", "training", "evaluation")
 _NO_BATCH = 0
 # A slow loader must not hold up Ctrl-C, saves and the progress bar. How steps are grouped changes no bits.
 _SECONDS_TO_GATHER = 0.1
+# Where no step runs meanwhile, a call takes only the batches that are ready, and workers read on during it.
+_SECONDS_TO_GATHER_IDLY = 0.005
 
 Sink = Callable[[Emitted], None]
 
@@ -162,7 +164,8 @@ class Engine:
                 else:
                     program = runner.program_for(group[0], self._host.step + phase.training)
                     room = min(program.capacity, limit or program.capacity)
-                    deadline = time.monotonic() + _SECONDS_TO_GATHER
+                    patience = _SECONDS_TO_GATHER_IDLY if program.runs_at_once else _SECONDS_TO_GATHER
+                    deadline = time.monotonic() + patience
                     while len(group) < room and time.monotonic() < deadline:
                         batch = next(upcoming, None)
                         if batch is None or batch.signature != group[0].signature:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from jflaxit import fastcpu
 from jflaxit.engine.values import content_of
 
 # One element read and written takes about as long as this many operations in a matrix product.
@@ -52,8 +53,7 @@ def loop_cost(jaxpr: Any) -> float:
     cost = 0.0
     for equation in _equations(jaxpr):
         name = equation.primitive.name
-        if name == "conv_general_dilated":
-            # XLA runs a convolution's gradient 10 to 40 times slower inside a loop.
+        if name == "conv_general_dilated" and not fastcpu.is_fast_in_a_loop(equation):
             return math.inf
         if inner := list(_inner(equation)):
             cost += equation.params.get("length", 1) * sum(map(loop_cost, inner))
@@ -63,6 +63,8 @@ def loop_cost(jaxpr: Any) -> float:
         if name == "dot_general":
             (contracted, _), _ = equation.params["dimension_numbers"]
             cost += 2 * size * math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+        elif name == "conv_general_dilated":
+            cost += 2 * size * math.prod(equation.invars[1].aval.shape[:-1])
     return cost
 
 

@@ -13,8 +13,8 @@ from jflaxit.engine.jaxprs import loop_cost
 from jflaxit.engine.step import Clock
 from jflaxit.engine.trace import Trace
 
-# Limits on the steps in one call. The operations keep a call to a few hundredths of a second.
-_MAX_STEPS, _MAX_OPERATIONS, _MAX_BATCH_BYTES = 64, 5e9, 4 << 20
+# Limits on the steps in one call. The operations keep a call to about a tenth of a second.
+_MAX_STEPS, _MAX_OPERATIONS, _MAX_BATCH_BYTES = 64, 5e10, 4 << 20
 # One call runs while the next waits and a third is filled.
 _BUFFERS = 3
 _ALIGNMENT = 64
@@ -24,7 +24,7 @@ def capacity_for(trace: Trace) -> int:
     """How many steps a call should take at most. It depends on shapes alone, never on timing."""
     batch_bytes = sum(array.size * array.dtype.itemsize for array in trace.inputs[3])
     steps = min(_MAX_OPERATIONS / (loop_cost(trace.jaxpr) + 1), _MAX_BATCH_BYTES / (batch_bytes + 1) + 1)
-    return min(_MAX_STEPS, int(steps)) if steps >= 4 else 1
+    return max(min(_MAX_STEPS, int(steps)), 1)
 
 
 def looped(step: Callable, trace: Trace, capacity: int) -> Callable:

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -44,7 +43,8 @@ class Program:
         may_loop: bool,
         earlier: Sequence["Program"],
     ) -> None:
-        self._runs_at_once = lowering.is_for_cpu(placement) and fastcpu.needs_much_scratch(trace.jaxpr)
+        #: Whether a call returns only when its steps are done.
+        self.runs_at_once = lowering.is_for_cpu(placement) and fastcpu.needs_much_scratch(trace.jaxpr)
         trace = replace(trace, jaxpr=lowering.rewrite(trace.jaxpr, placement))
         self.trace, self._placement, self._lowering = trace, placement, lowering
         self._written = [trace.cells[index] for index in trace.written]
@@ -57,7 +57,7 @@ class Program:
         # Plain Python must be able to read what a single call gives it, even in a run of several processes.
         may_spread = may_loop
         may_loop = may_loop and placement.is_one_cpu and not (self.is_stateful or trace.conditions)
-        self.capacity = capacity_for(trace) if may_loop and not self._runs_at_once else 1
+        self.capacity = capacity_for(trace) if may_loop else 1
         twin = next((other for other in earlier if self._is_twin(other)), None)
         self.is_new = twin is None
         self._compiled: Any = twin._compiled if twin else self._compile(may_spread)
@@ -73,8 +73,12 @@ class Program:
         by_index = dict(zip([*self.trace.written, *self._read], [*written, *kept], strict=True))
         inputs = ([by_index[index] for index in sorted(by_index)], arguments, clock, batch)
         outputs = core.jaxpr_as_fun(self.trace.jaxpr)(*jax.tree.leaves(inputs))
-        *others, result = jax.tree.unflatten(jax.tree.structure(self.trace.outputs), outputs)
-        return *others, (result, fastcpu.on_calling_thread(clock[-1] < 0)) if self._runs_at_once else result
+        return jax.tree.unflatten(jax.tree.structure(self.trace.outputs), outputs)
+
+    def _whole_call(self, written: list, kept: list, arguments: list, clock: jax.Array, batch: list) -> Any:
+        steps = looped(self._one_step, self.trace, self.capacity) if self.capacity > 1 else self._one_step
+        marker = fastcpu.on_calling_thread(clock[-1] < 0) if self.runs_at_once else None
+        return *steps(written, kept, arguments, clock, batch), marker
 
     def _compile(self, may_spread: bool) -> Any:
         cells, arguments, clock, batch = self.trace.inputs
@@ -87,12 +91,14 @@ class Program:
             clock = jax.ShapeDtypeStruct((clock.size + 1,), clock.dtype)
             batch = [jax.ShapeDtypeStruct((self.capacity, *array.shape), array.dtype) for array in batch]
         step = jax.jit(
-            looped(self._one_step, self.trace, self.capacity) if self.capacity > 1 else self._one_step,
+            self._whole_call,
             in_shardings=(state[0], state[1], whole, whole, rows),
-            out_shardings=(state[2], results, whole, results),
+            out_shardings=(state[2], results, whole, results, None),
             donate_argnums=0,
             compiler_options=self._lowering.compiler_options(placement),
         )
+        if self.runs_at_once:
+            return step  # Compiled ahead of time, a program with a callback checks each argument in Python.
         return step.lower(written, kept, arguments, clock, batch).compile()
 
     def fits(self, tokens: list[Any]) -> bool:
@@ -114,19 +120,17 @@ class Program:
             for cell, copy in zip(shared, copies, strict=True):
                 cell.value = cell.private = copy
         is_loop = self.capacity > 1
-        call = partial(
-            self._compiled,
-            [cell.value for cell in self._written],
-            [cell.value for cell in self._kept],
-            arguments[: len(self.trace.inputs[1])],
-            np.array([*clock, len(batches)] if is_loop else clock, np.int32),
-        )
+        state = [cell.value for cell in self._written], [cell.value for cell in self._kept]
+        counts = np.array([*clock, len(batches)] if is_loop else clock, np.int32)
+
+        def call(batch: list) -> Any:
+            inputs = *state, arguments[: len(self.trace.inputs[1])], counts, batch
+            if self.runs_at_once:
+                inputs = jax.block_until_ready((*inputs[:-1], jax.device_put(batch, self._placement.whole)))
+            return self._compiled(*inputs)[:-1]
+
         if is_loop:
             cells, assigned, records, result = stacker.call(call, batches, self.capacity)
-        elif self._runs_at_once:
-            batch = jax.device_put(batches[0].arrays, self._placement.whole)
-            jax.block_until_ready((call.args, batch))
-            cells, assigned, records, (result, _) = call(batch)
         else:
             cells, assigned, records, result = call(list(map(self._placed, batches[0].arrays)))
         for cell, value in zip(self._written, cells, strict=True):

@@ -1,6 +1,7 @@
 """Faster forms, for a CPU, of the operations on which XLA is slow."""
 
 from jflaxit.fastcpu.allocator import keep_freed_memory
+from jflaxit.fastcpu.direct import is_fast_in_a_loop
 from jflaxit.fastcpu.rewrite import evaluate, has_convolution
 from jflaxit.fastcpu.scratch import needs_much_scratch, on_calling_thread
 
@@ -12,6 +13,7 @@ __all__ = [
     "COMPILER_OPTIONS",
     "evaluate",
     "has_convolution",
+    "is_fast_in_a_loop",
     "keep_freed_memory",
     "needs_much_scratch",
     "on_calling_thread",

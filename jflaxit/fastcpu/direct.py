@@ -1,15 +1,31 @@
 """A layer's products as convolutions in the one layout that XLA runs at full speed, also inside a loop."""
 
+import math
 from typing import Any
 
 import jax
 from jax import lax
+from jax.extend import core
 
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase, mirror
 from jflaxit.fastcpu.windows import Axis, join_phases, pad, written_out
 
 # XLA's fast routine wants more than 16 channels.
 CHANNELS = 32
+
+
+def is_fast_in_a_loop(equation: core.JaxprEqn) -> bool:
+    """Whether a convolution is like those made here. Inside a loop XLA runs others 10 to 40 times slower."""
+    operands: list[Any] = equation.invars
+    (x, w), params = (atom.aval for atom in operands), equation.params
+    space = range(1, x.ndim - 1)
+    images, kernel = (0, x.ndim - 1, *space), (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2))
+    return (
+        tuple(params["dimension_numbers"]) == (images, kernel, images)
+        and x.dtype == "float32"
+        and params["feature_group_count"] == params["batch_group_count"] == 1
+        and math.prod(w.shape[:-2]) <= math.prod(x.shape[1:-1])
+    )
 
 
 def _convolve(layer: Layer, x: jax.Array, w: jax.Array, holes: tuple[int, int] = (1, 1)) -> jax.Array:

@@ -123,7 +123,7 @@ class Copy:
         return changed
 
     def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        before = plain_attributes(self.module)
+        before = plain_attributes(nnx.iter_modules(self.module))
         output = getattr(self.module, method)(*args, **kwargs)
         for layer, name, value in before:
             if value is not None and getattr(layer, name, value) is not value:
@@ -134,14 +134,30 @@ class Copy:
         return output
 
 
-def plain_attributes(module: nnx.Module) -> list[tuple[nnx.Module, str, Any]]:
+def plain_attributes(layers: Iterable[tuple[Path, nnx.Module]]) -> list[tuple[nnx.Module, str, Any]]:
     """The flags, numbers and strings of every layer."""
     return [
         (layer, name, value)
-        for _, layer in nnx.iter_modules(module)
+        for _, layer in layers
         for name, value in vars(layer).items()
         if isinstance(value, _PLAIN)
     ]
+
+
+@dataclass(frozen=True)
+class _Split:
+    layout: Layout
+    cells: dict[str, WeightCell]
+    layers: list[tuple[Path, nnx.Module]]
+    #: Comparing these by identity finds any edit to the structure far faster than a new split.
+    contents: list[tuple[dict | list, tuple]]
+
+    @property
+    def is_current(self) -> bool:
+        return all(
+            len(holder) == len(members) and all(map(operator.is_, _members(holder), members))
+            for holder, members in self.contents
+        )
 
 
 class Binding:
@@ -151,31 +167,49 @@ class Binding:
         self.module = module
         self.loads = 0
         self._layouts: list[Layout] = []
-        self._split()
+        self._present = self._split()
+        #: Each evaluation leaves a module's training modes and returns to them.
+        self._previous: _Split | None = None
 
-    def _split(self) -> None:
+    @property
+    def layout(self) -> Layout:
+        return self._present.layout
+
+    @property
+    def cells(self) -> dict[str, WeightCell]:
+        return self._present.cells
+
+    def layers(self) -> Iterable[tuple[Path, nnx.Module]]:
+        is_current = self._present.is_current
+        return self._present.layers if is_current else nnx.iter_modules(self.module)
+
+    def _split(self) -> _Split:
         graphdef, state = nnx.split(self.module)
         flat = list(nnx.to_flat_state(state))
         paths, leaves = [path for path, _ in flat], [leaf for _, leaf in flat]
-        self.cells = {dotted(path): _cell_of(leaf) for path, leaf in flat}
         nodes = list(nnx.iter_graph(self.module))
         holders = [
             vars(node) if isinstance(node, nnx.Pytree) else node
             for _, node in nodes
             if isinstance(node, nnx.Pytree | dict | list)
         ]
-        # Comparing these by identity finds any edit to the structure far faster than a new split.
-        self._contents = [(holder, tuple(_members(holder))) for holder in holders]
         known = [layout for layout in self._layouts if (layout.graphdef, layout.paths) == (graphdef, paths)]
-        self.layout = known[0] if known else _layout(graphdef, paths, leaves, nodes)
         if not known:
-            self._layouts = [*self._layouts[-7:], self.layout]
+            self._layouts = [*self._layouts[-7:], _layout(graphdef, paths, leaves, nodes)]
+        return _Split(
+            known[0] if known else self._layouts[-1],
+            {dotted(path): _cell_of(leaf) for path, leaf in flat},
+            [(path, node) for path, node in nodes if isinstance(node, nnx.Module)],
+            [(holder, tuple(_members(holder))) for holder in holders],
+        )
 
     def pull(self) -> None:
-        for holder, members in self._contents:
-            if len(holder) != len(members) or not all(map(operator.is_, _members(holder), members)):
-                self._split()
-                break
+        if not (left := self._present).is_current:
+            previous = self._previous
+            self._present = previous if previous and previous.is_current else self._split()
+            # The cell of a bare array moves on from the array that it was made for.
+            can_return = all(isinstance(cell.leaf, nnx.Variable) for cell in left.cells.values())
+            self._previous = left if can_return else None
         for cell in self.cells.values():
             if (value := _value_of(cell.leaf)) is not cell.synced:
                 cell.value = cell.synced = value

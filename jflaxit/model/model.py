@@ -70,7 +70,7 @@ class Model:
             raise ConfigError(f"Model takes an instance of a Flax NNX or Linen module, got {module!r}.")
         if init_method is not None:
             redraw_kernels(module, init_method)
-        for layer, name, value in plain_attributes(module):
+        for layer, name, value in plain_attributes(nnx.iter_modules(module)):
             if name in ("deterministic", "use_running_average") and value is None:
                 setattr(layer, name, False)  # Flax's "not chosen yet".
         #: The moving averages that optimizers keep of the parameters, by name.
@@ -204,7 +204,7 @@ class Model:
     def evaluating(self) -> Iterator["Model"]:
         """Eval mode. Afterwards each layer is back in the mode, and has the state, that it had."""
         self.binding.pull()
-        flags = [entry for entry in plain_attributes(self.binding.module) if isinstance(entry[2], bool)]
+        flags = [entry for entry in plain_attributes(self.binding.layers()) if isinstance(entry[2], bool)]
         state = {cell: cell.share() for cell in self.binding.cells.values() if not cell.is_parameter}
         before, loads = (self.training, self.is_evaluating), self.binding.loads
         self._release_captures()

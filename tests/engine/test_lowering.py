@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jflaxit.dataset import DataLoadersFactory
+from jflaxit.engine import engine
 from jflaxit.engine.program import Program
 from jflaxit.errors import ConfigError
 from jflaxit.fastcpu import scratch
@@ -75,4 +76,23 @@ def test_a_step_with_much_scratch_runs_within_its_call_and_trains_the_same(tmp_p
 
     monkeypatch.setattr(Program, "run", watched)
     assert_same(plain, convolutional(tmp_path / "b")[0], 1e-6)
-    assert finished == [True] * 6
+    assert finished and all(finished)
+
+
+@pytest.mark.parametrize("large_bytes", [0, scratch._LARGE_BYTES])
+def test_convolutions_run_many_steps_a_call_and_the_grouping_changes_no_bits(
+    tmp_path, monkeypatch, large_bytes
+):
+    monkeypatch.setattr(scratch, "_LARGE_BYTES", large_bytes)
+    counts, run = [], Program.run
+    monkeypatch.setattr(Program, "run", lambda *args: counts.append(len(args[3])) or run(*args))
+    results = []
+    for seconds in (0, 60):
+        monkeypatch.setattr(engine, "_SECONDS_TO_GATHER", seconds)
+        monkeypatch.setattr(engine, "_SECONDS_TO_GATHER_IDLY", seconds)
+        results.append(convolutional(tmp_path / str(seconds))[0])
+    assert counts == [1] * 6 + [3, 3]
+    assert_same(*results, 0)
+    # XLA's own gradients of a convolution are many times slower inside a loop.
+    convolutional(tmp_path / "plain", fast_cpu=False)
+    assert counts[8:] == [1] * 6
