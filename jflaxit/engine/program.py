@@ -75,7 +75,7 @@ class Program:
         outputs = core.jaxpr_as_fun(self.trace.jaxpr)(*jax.tree.leaves(inputs))
         return jax.tree.unflatten(jax.tree.structure(self.trace.outputs), outputs)
 
-    def _whole_call(self, written: list, kept: list, arguments: list, clock: jax.Array, batch: list) -> Any:
+    def _all_steps(self, written: list, kept: list, arguments: list, clock: jax.Array, batch: list) -> Any:
         steps = looped(self._one_step, self.trace, self.capacity) if self.capacity > 1 else self._one_step
         marker = fastcpu.on_calling_thread(clock[-1] < 0) if self.runs_at_once else None
         return *steps(written, kept, arguments, clock, batch), marker
@@ -91,7 +91,7 @@ class Program:
             clock = jax.ShapeDtypeStruct((clock.size + 1,), clock.dtype)
             batch = [jax.ShapeDtypeStruct((self.capacity, *array.shape), array.dtype) for array in batch]
         step = jax.jit(
-            self._whole_call,
+            self._all_steps,
             in_shardings=(state[0], state[1], whole, whole, rows),
             out_shardings=(state[2], results, whole, results, None),
             donate_argnums=0,
