@@ -4,7 +4,7 @@ import jax
 
 from jflaxit.fastcpu import patches
 from jflaxit.fastcpu.layer import Layer
-from jflaxit.fastcpu.turns import Arrays, Results, images_near, in_turns
+from jflaxit.fastcpu.turns import Arrays, Results, images_at_once, in_turns
 from jflaxit.fastcpu.windows import taps, total, written_out
 
 _ELEMENTS_AT_ONCE = 1 << 21
@@ -25,4 +25,4 @@ def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
         return {"kernel_gradient": patches.kernel_gradient(few, **arrays)}
 
     aim = max(_ELEMENTS_AT_ONCE * layer.batch // (layer.positions * layer.taps * layer.before), 1)
-    return in_turns(compute, layer, images_near(layer.batch, aim), {"x": x, "y": y})["kernel_gradient"]
+    return in_turns(compute, layer, images_at_once(layer.batch, aim), {"x": x, "y": y})["kernel_gradient"]

@@ -134,9 +134,10 @@ def to_points(layer: Layer, is_input: bool, x: jax.Array) -> jax.Array:
     x = written_out(pad(x, [(0, 0), rows.padding, (low, high + idle * columns.phases), (0, 0)]))
     # Each barrier fixes the shape of a loop: along whole rows, and then along a stride's channels.
     x = written_out(x.reshape(len(x), -1, rows.phases, x.shape[2] * x.shape[3]))
-    x = _mix(rows.matrix.T, _places(x, 1, rows, rows.matrix.shape[1]), 0)
+    x = _mix(rows.matrix.T, _places(x, 1, rows, rows.matrix.shape[1]), 2)
     by_strides = (*x.shape[:4], -1, lanes)
     x = written_out(written_out(x).reshape(by_strides)) if rows.points > 1 else x.reshape(by_strides)
+    x = jnp.moveaxis(x, 2, 0)
     places = [place.swapaxes(3, 4) for place in _places(x, 4, columns, len(weights) + idle)]
     x = written_out(_mix(np.pad(weights, [(0, idle), (0, 0)]), places, 1))
     return x.reshape(rows.points * columns.points, layer.batch * rows.tiles * columns.tiles, -1)

@@ -1,4 +1,4 @@
-"""A layer's products on a few images at a time, which bounds the memory that a form needs."""
+"""A layer's products on a few images at a time, so that what a form writes in between stays in the cache."""
 
 import functools
 from collections.abc import Callable
@@ -12,20 +12,33 @@ from jflaxit.fastcpu.windows import pad
 
 Arrays = dict[str, jax.Array]
 Results = dict[Role, jax.Array]
+Compute = Callable[[Layer, Arrays], Results]
+
+# A loop must store its inputs and clear its outputs, which single turns spare. But each is compiled by itself.
+_MAX_UNROLLED, _MAX_GROWTH = 8, 4
 
 
-def images_near(batch: int, aim: int) -> int:
-    """How many to take at a time, so that few blank ones are needed to fill the last turn."""
-    if batch <= 2 * aim:
-        return batch
+def _images_near(batch: int, aim: int) -> int:
+    """How many to take at a time, so that the last turn is as full as can be."""
     return min(range(-(-aim * 2 // 3), aim * 3 // 2 + 1), key=lambda n: (-batch % n, abs(n - aim)))
 
 
-def in_turns(
-    compute: Callable[[Layer, Arrays], Results], layer: Layer, images: int, arrays: Arrays
-) -> Results:
-    if images == layer.batch:
-        return compute(layer, arrays)
+def _unrolled(compute: Compute, layer: Layer, images: int, arrays: Arrays) -> Results:
+    turns: list[Results] = []
+    zero, gradient = jnp.float32(0), 0
+    for start in range(0, layer.batch, images):
+        few = {k: v if k == "w" else v[start : start + images] + zero for k, v in arrays.items()}
+        results = compute(layer._replace(batch=min(images, layer.batch - start)), few)
+        gradient += results.pop("kernel_gradient", 0)
+        # The next turn waits for this zero, and so XLA gives it the same scratch memory.
+        zero, gradient, results = lax.optimization_barrier((zero, gradient, results))
+        turns.append(results)
+    return {role: jnp.concatenate([turn[role] for turn in turns]) for role in results} | {
+        "kernel_gradient": gradient
+    }
+
+
+def _looped(compute: Compute, layer: Layer, images: int, arrays: Arrays) -> Results:
     widths = [(0, -layer.batch % images), (0, 0), (0, 0), (0, 0)]
     stacks = {k: pad(v, widths).reshape(-1, images, *v.shape[1:]) for k, v in arrays.items() if k != "w"}
     on_few = functools.partial(compute, layer._replace(batch=images))
@@ -39,3 +52,17 @@ def in_turns(
     gradient, parts = lax.scan(turn, zeros, stacks)
     results = {role: part.reshape(-1, *part.shape[2:])[: layer.batch] for role, part in parts.items()}
     return results | {"kernel_gradient": gradient}
+
+
+def images_at_once(batch: int, aim: int) -> int:
+    if batch <= 2 * aim:
+        return batch
+    if batch > _MAX_UNROLLED * _MAX_GROWTH * aim:
+        return _images_near(batch, 2 * aim)
+    return max(_images_near(batch, aim), -(-batch // _MAX_UNROLLED))
+
+
+def in_turns(compute: Compute, layer: Layer, images: int, arrays: Arrays) -> Results:
+    if images == layer.batch:
+        return compute(layer, arrays)
+    return (_unrolled if images * _MAX_UNROLLED >= layer.batch else _looped)(compute, layer, images, arrays)

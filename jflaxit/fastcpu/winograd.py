@@ -19,10 +19,10 @@ from jflaxit.fastcpu.tiles import (
     tilings,
     to_points,
 )
-from jflaxit.fastcpu.turns import Arrays, Results, images_near, in_turns
+from jflaxit.fastcpu.turns import Arrays, Results, images_at_once, in_turns
 
-# To bound their memory, a large batch is transformed in turns. A product needs enough rows to be fast.
-_ELEMENTS_AT_ONCE, _MIN_ROWS = 1 << 23, 256
+# A turn's transforms should stay in the cache, but its product needs enough rows to be fast.
+_ELEMENTS_AT_ONCE, _MIN_ROWS = 1 << 20, 256
 
 
 def fits(layer: Layer) -> bool:
@@ -37,16 +37,16 @@ def points_and_tiles(layer: Layer) -> tuple[int, int]:
     return math.prod(each.points for each in both), math.prod(each.tiles for each in both)
 
 
-def images_at_once(layer: Layer) -> int:
+def _images(layer: Layer) -> int:
     points, tiles = points_and_tiles(layer)
     elements = points * tiles * (layer.phases * layer.before + layer.after)
     aim = max(_ELEMENTS_AT_ONCE // elements, -(-_MIN_ROWS // tiles))
-    return images_near(layer.batch, aim)
+    return images_at_once(layer.batch, aim)
 
 
 def _is_gradient_transposed(layer: Layer) -> bool:
     """The left operand of a kernel gradient's product is copied, so in a long one it is the narrower."""
-    return layer.after < layer.phases * layer.before <= images_at_once(layer) * points_and_tiles(layer)[1]
+    return layer.after < layer.phases * layer.before <= _images(layer) * points_and_tiles(layer)[1]
 
 
 def _at_points(roles: Sequence[Role], layer: Layer, arrays: Arrays) -> Results:
@@ -73,7 +73,7 @@ def products(layer: Layer, roles: Sequence[Role], **arrays: jax.Array) -> list[j
             part if role == "kernel_gradient" else together(layer, role != "forward", part)
             for role, part in parts
         ]
-    results = in_turns(functools.partial(_at_points, roles), layer, images_at_once(layer), arrays)
+    results = in_turns(functools.partial(_at_points, roles), layer, _images(layer), arrays)
     if "kernel_gradient" in roles:
         results["kernel_gradient"] = kernel_from_points(
             layer, results["kernel_gradient"], _is_gradient_transposed(layer)

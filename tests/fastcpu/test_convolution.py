@@ -185,19 +185,23 @@ def test_five_taps_take_more_points_and_stay_within_float32_rounding(shapes):
 @pytest.mark.parametrize(
     "layer", [conv, partial(conv, stride=2), partial(lax.conv_transpose, strides=(2, 2), padding="SAME")]
 )
-def test_a_large_batch_goes_in_turns_with_both_gradients_in_one_loop(layer, monkeypatch):
+@pytest.mark.parametrize(("images", "loops"), [(8, 0), (2, 2)])
+def test_a_large_batch_goes_in_turns_that_compute_both_gradients(layer, images, loops, monkeypatch):
     monkeypatch.setattr(choice, "choose", lambda *_, **__: winograd)
-    monkeypatch.setattr(winograd, "images_at_once", lambda layer: 4)
-    shapes = (11, 6, 5, 2), (4, 3, 2, 3)
+    monkeypatch.setattr(winograd, "images_at_once", lambda *_: images)
+    shapes = (19, 6, 5, 2), (4, 3, 2, 3)
     assert_equal_to_xla(with_gradients(layer), *map(normal, shapes))
-    assert rewritten(with_gradients(layer), *shapes).count("scan[") == 2
+    text = rewritten(with_gradients(layer), *shapes)
+    assert text.count("scan[") == loops and f"f32[{images},6,5,2]" in text
 
 
-def test_a_pictures_kernel_gradient_goes_in_turns(monkeypatch):
+@pytest.mark.parametrize(("batch", "loops"), [(5, 0), (35, 1)])
+def test_a_pictures_kernel_gradient_goes_in_turns(batch, loops, monkeypatch):
     monkeypatch.setattr(thin, "_ELEMENTS_AT_ONCE", 1)
-    shapes = (5, 6, 7, 3), (3, 3, 3, 16)
+    shapes = (batch, 6, 7, 3), (3, 3, 3, 16)
     assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
-    assert rewritten(with_gradients(conv), *shapes).count("scan[") == 1
+    text = rewritten(with_gradients(conv), *shapes)
+    assert text.count("scan[") == loops and "f32[1,6,7,3]" in text
 
 
 def test_gradients_of_two_calls_with_one_kernel_are_not_mixed_up(monkeypatch):
