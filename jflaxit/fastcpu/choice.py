@@ -5,10 +5,11 @@ from types import ModuleType
 from jflaxit.fastcpu import depthwise, direct, grouped, patches, thin, winograd
 from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.layer import Layer, Product, Role
+from jflaxit.fastcpu.windows import VECTOR
 
 # Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
 _MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
-_THIN, _WINOGRAD_CHANNELS, _VECTOR, _FEW_TERMS = 4, 12, 16, 36
+_THIN, _WINOGRAD_CHANNELS, _FEW_TERMS = 4, 12, 36
 
 
 def _winograd_wins(layer: Layer) -> bool:
@@ -28,9 +29,9 @@ def _winograd_wins(layer: Layer) -> bool:
 def _for_thin(layer: Layer, role: Role) -> ModuleType:
     terms = layer.taps * layer.before
     if role == "forward":
-        return thin if terms <= _FEW_TERMS and layer.after >= _VECTOR else direct
+        return thin if terms <= _FEW_TERMS and layer.after >= VECTOR else direct
     if role == "kernel_gradient":
-        return thin if terms <= _FEW_TERMS * layer.phases + _VECTOR else direct
+        return thin if terms <= _FEW_TERMS * layer.phases + VECTOR else direct
     is_small = terms <= 100 and layer.positions * terms <= _MAX_SCRATCH_ELEMENTS
     return patches if is_small and not layer.is_dilated else direct
 

@@ -13,14 +13,12 @@ import numpy as np
 from jax import lax
 
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase
-from jflaxit.fastcpu.windows import Axis, pad, total, written_out
+from jflaxit.fastcpu.stacks import exact_product
+from jflaxit.fastcpu.windows import VECTOR, Axis, pad, total, written_out
 
 # The last point in use is infinity. Rounding errors grow quickly with more, and multiply over two axes.
 _POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
 _USUAL_POINTS, _MOST_POINTS = 6, 8
-_VECTOR = 16
-# Mixed precision leaves these products alone: the way back from the points would magnify its rounding.
-exact_product = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 class Tiling(NamedTuple):
@@ -129,11 +127,12 @@ def to_points(layer: Layer, is_input: bool, x: jax.Array) -> jax.Array:
     rows, columns = tilings(layer, is_input)
     lanes, weights = columns.phases * x.shape[-1], columns.matrix.T
     # LLVM unrolls a loop over one vector that has few terms, and then vectorizes it badly.
-    idle = max(_USUAL_POINTS - len(weights), 0) if lanes == _VECTOR else 0
+    idle = max(_USUAL_POINTS - len(weights), 0) if lanes == VECTOR else 0
     low, high = columns.padding
     x = written_out(pad(x, [(0, 0), rows.padding, (low, high + idle * columns.phases), (0, 0)]))
     # Each barrier fixes the shape of a loop: along whole rows, and then along a stride's channels.
     x = written_out(x.reshape(len(x), -1, rows.phases, x.shape[2] * x.shape[3]))
+    # With the points of a tile side by side, its rows are read from memory only once.
     x = _mix(rows.matrix.T, _places(x, 1, rows, rows.matrix.shape[1]), 2)
     by_strides = (*x.shape[:4], -1, lanes)
     x = written_out(written_out(x).reshape(by_strides)) if rows.points > 1 else x.reshape(by_strides)

@@ -30,12 +30,14 @@ def _unrolled(compute: Compute, layer: Layer, images: int, arrays: Arrays) -> Re
         few = {k: v if k == "w" else v[start : start + images] + zero for k, v in arrays.items()}
         results = compute(layer._replace(batch=min(images, layer.batch - start)), few)
         gradient += results.pop("kernel_gradient", 0)
-        # The next turn waits for this zero, and so XLA gives it the same scratch memory.
-        zero, gradient, results = lax.optimization_barrier((zero, gradient, results))
-        turns.append(results)
-    return {role: jnp.concatenate([turn[role] for turn in turns]) for role in results} | {
-        "kernel_gradient": gradient
-    }
+        # The next turn waits for this zero, and so XLA gives it the same scratch memory. Of an input gradient
+        # one value is enough to wait for: cropping all of it here would be a copy.
+        late = {role: results.pop(role) for role in {"input_gradient"} & results.keys()}
+        corners = [result[0, 0, 0, 0] for result in late.values()]
+        zero, gradient, results, _ = lax.optimization_barrier((zero, gradient, results, corners))
+        turns.append(results | late)
+    joined = {role: jnp.concatenate([turn[role] for turn in turns]) for role in turns[0]}
+    return joined | {"kernel_gradient": gradient}
 
 
 def _looped(compute: Compute, layer: Layer, images: int, arrays: Arrays) -> Results:

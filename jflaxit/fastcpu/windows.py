@@ -10,6 +10,9 @@ import jax
 import numpy as np
 from jax import lax
 
+#: The float32 values in an AVX-512 register.
+VECTOR = 16
+
 
 class Axis(NamedTuple):
     """Along one axis, tap `t` of output `i` reads input `i * stride + t * dilation - low`."""

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import jax
 
+from jflaxit.fastcpu import stacks
 from jflaxit.fastcpu.dilation import apart, together, undilated
 from jflaxit.fastcpu.layer import Layer, Role
 from jflaxit.fastcpu.tiles import (
-    exact_product,
     from_points,
     kernel_from_points,
     most_points,
@@ -54,12 +54,12 @@ def _at_points(roles: Sequence[Role], layer: Layer, arrays: Arrays) -> Results:
     x, y = (to_points(layer, name == "x", arrays[name]) if name in arrays else None for name in "xy")
     results: Results = {}
     if "forward" in roles:
-        results["forward"] = from_points(layer, False, exact_product("pti,pio->pto", x, arrays["w"]))
+        results["forward"] = from_points(layer, False, stacks.times(x, arrays["w"]))
     if "input_gradient" in roles:
-        results["input_gradient"] = from_points(layer, True, exact_product("pto,pio->pti", y, arrays["w"]))
+        results["input_gradient"] = from_points(layer, True, stacks.times(y, arrays["w"].swapaxes(1, 2)))
     if "kernel_gradient" in roles:
-        results["kernel_gradient"] = exact_product(
-            "pta,ptb->pab", *((y, x) if _is_gradient_transposed(layer) else (x, y))
+        results["kernel_gradient"] = stacks.transposed_times(
+            *((y, x) if _is_gradient_transposed(layer) else (x, y))
         )
     return results
 

@@ -1,7 +1,9 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
+from jflaxit.fastcpu import stacks
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 
@@ -12,3 +14,12 @@ def test_a_dense_layer_has_xlas_gradients(inputs, kernel):
     layer, operands = with_gradients(lambda x, w: jnp.tensordot(x, w, 1)), (normal(inputs), normal(kernel))
     assert_equal_to_xla(layer, *operands)
     assert "optimization_barrier" in str(jax.make_jaxpr(fast(layer))(*operands))
+
+
+@pytest.mark.parametrize(
+    ("rows", "before", "after"), [(64, 16, 16), (32, 12, 16), (33, 32, 16), (32, 16, 24)]
+)
+def test_stacks_of_narrow_products_equal_numpys(rows, before, after):
+    x, w, y = normal((3, rows, before)), normal((3, before, after)), normal((3, rows, after))
+    np.testing.assert_allclose(jax.jit(stacks.times)(x, w), x @ w, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(stacks.transposed_times)(x, y), x.swapaxes(1, 2) @ y, atol=1e-4)
