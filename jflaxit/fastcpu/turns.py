@@ -14,7 +14,7 @@ Arrays = dict[str, jax.Array]
 Results = dict[Role, jax.Array]
 Compute = Callable[[Layer, Arrays], Results]
 
-# A loop must store its inputs and clear its outputs, which single turns spare. But each is compiled by itself.
+# A loop must store its inputs and clear its outputs, which unrolled turns spare. But they compile slowly.
 _MAX_UNROLLED, _MAX_GROWTH = 8, 4
 
 

@@ -185,14 +185,14 @@ def test_five_taps_take_more_points_and_stay_within_float32_rounding(shapes):
 @pytest.mark.parametrize(
     "layer", [conv, partial(conv, stride=2), partial(lax.conv_transpose, strides=(2, 2), padding="SAME")]
 )
-@pytest.mark.parametrize(("images", "loops"), [(8, 0), (2, 2)])
-def test_a_large_batch_goes_in_turns_that_compute_both_gradients(layer, images, loops, monkeypatch):
+@pytest.mark.parametrize(("batch", "loops"), [(5, 0), (19, 2)])
+def test_a_large_batch_goes_in_turns_that_compute_both_gradients(layer, batch, loops, monkeypatch):
     monkeypatch.setattr(choice, "choose", lambda *_, **__: winograd)
-    monkeypatch.setattr(winograd, "images_at_once", lambda *_: images)
-    shapes = (19, 6, 5, 2), (4, 3, 2, 3)
+    monkeypatch.setattr(winograd, "images_at_once", lambda *_: 2)
+    shapes = (batch, 6, 5, 2), (4, 3, 2, 3)
     assert_equal_to_xla(with_gradients(layer), *map(normal, shapes))
     text = rewritten(with_gradients(layer), *shapes)
-    assert text.count("scan[") == loops and f"f32[{images},6,5,2]" in text
+    assert text.count("scan[") == loops and "f32[2,6,5,2]" in text
 
 
 @pytest.mark.parametrize(("batch", "loops"), [(5, 0), (35, 1)])
