@@ -25,14 +25,14 @@ def _images_near(batch: int, aim: int) -> int:
 
 def _unrolled(compute: Compute, layer: Layer, images: int, arrays: Arrays) -> Results:
     turns: list[Results] = []
-    zero, gradient = jnp.float32(0), 0
+    zero = gradient = jnp.float32(0)
     for start in range(0, layer.batch, images):
         few = {k: v if k == "w" else v[start : start + images] + zero for k, v in arrays.items()}
         results = compute(layer._replace(batch=min(images, layer.batch - start)), few)
         gradient += results.pop("kernel_gradient", 0)
         # The next turn waits for this zero, and so XLA gives it the same scratch memory. Of an input gradient
         # one value is enough to wait for: cropping all of it here would be a copy.
-        late = {role: results.pop(role) for role in {"input_gradient"} & results.keys()}
+        late: Results = {role: results.pop(role) for role in list(results) if role == "input_gradient"}
         corners = [result[0, 0, 0, 0] for result in late.values()]
         zero, gradient, results, _ = lax.optimization_barrier((zero, gradient, results, corners))
         turns.append(results | late)

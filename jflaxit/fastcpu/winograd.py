@@ -51,16 +51,15 @@ def _is_gradient_transposed(layer: Layer) -> bool:
 
 def _at_points(roles: Sequence[Role], layer: Layer, arrays: Arrays) -> Results:
     """The kernel is given, and its gradient returned, at the points."""
-    x, y = (to_points(layer, name == "x", arrays[name]) if name in arrays else None for name in "xy")
+    at = {name: to_points(layer, name == "x", arrays[name]) for name in "xy" if name in arrays}
     results: Results = {}
     if "forward" in roles:
-        results["forward"] = from_points(layer, False, stacks.times(x, arrays["w"]))
+        results["forward"] = from_points(layer, False, stacks.times(at["x"], arrays["w"]))
     if "input_gradient" in roles:
-        results["input_gradient"] = from_points(layer, True, stacks.times(y, arrays["w"].swapaxes(1, 2)))
+        results["input_gradient"] = from_points(layer, True, stacks.times(at["y"], arrays["w"].mT))
     if "kernel_gradient" in roles:
-        results["kernel_gradient"] = stacks.transposed_times(
-            *((y, x) if _is_gradient_transposed(layer) else (x, y))
-        )
+        left, right = "yx" if _is_gradient_transposed(layer) else "xy"
+        results["kernel_gradient"] = stacks.transposed_times(at[left], at[right])
     return results
 
 
