@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jflaxit.checks import checked_count
-from jflaxit.dataset import cifar, idx
+from jflaxit.dataset import cifar, copies, idx
 from jflaxit.dataset.factory import DataLoadersFactory
 from jflaxit.dataset.pixels import Labelled, PixelImages, TransformedImages
 from jflaxit.dataset.split import split_indices
@@ -43,7 +43,9 @@ class SmallImageSet(DataLoadersFactory):
     def build_datasets(self) -> None:
         (images, labels), test = self._read(Path(self.root or ".").expanduser())
         if self.valid_size:
-            kept, held = split_indices(len(labels), self.valid_size, self.seed, labels)
+            kept, held = split_indices(
+                len(labels), self.valid_size, self.seed, labels, copies.in_arrays([images])
+            )
             self.dataset_train = self._dataset("train", images[kept], labels[kept])
             self.dataset_valid = self._dataset("valid", images[held], labels[held])
             self.dataset_test = self._dataset("valid", *test)

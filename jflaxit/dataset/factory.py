@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from jflaxit.checks import checked_count
+from jflaxit.dataset import copies
 from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.collate import detach
@@ -149,7 +150,9 @@ class DataLoadersFactory(ABC):
             self.train_transform_list = self.valid_transform_list
             self.build_datasets()
             self.train_transform_list, valid = transforms, self.dataset_train
-        kept, held = split_indices(len(source), valid_size, self.seed, class_labels(source))
+        kept, held = split_indices(
+            len(source), valid_size, self.seed, class_labels(source), copies.in_source(source)
+        )
         self.dataset_train, self.dataset_valid = Subset(train, kept), Subset(valid, held)
 
     def build_loaders(self) -> None:

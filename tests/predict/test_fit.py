@@ -80,6 +80,15 @@ def test_each_kind_of_data_is_recognized(tmp_path):
     assert open_data(".").size == (8, 8) and open_data(".", pretrained=True).size == (128, 128)
 
 
+def test_sentences_beside_other_columns_must_be_chosen_or_ignored():
+    rows = [(i % 7, f"it was a fine film on day {i}", i % 2) for i in range(30)]
+    write("mixed.csv", [("age", "review", "label"), *rows])
+    message = error_of("fit mixed.csv")
+    assert "'review'" in message and "--text" in message and "--ignore" in message
+    assert type(open_data("mixed.csv", text="review")) is TextTable
+    assert open_data("mixed.csv", ignore=["review"]).feature_names == ["age"]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -1,14 +1,14 @@
 """What the datasets from users' files share: a held-out part, and preprocessing that can be saved."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jflaxit.dataset.factory import DataLoadersFactory
 from jflaxit.dataset.files.table import Column, Table, read_table
-from jflaxit.dataset.split import originals, split_with_copies
+from jflaxit.dataset.split import split_indices
 from jflaxit.errors import DataError
 
 
@@ -36,13 +36,17 @@ class FileDataset(DataLoadersFactory):
         return {**super().configure, "num_class": self.num_class}
 
     def _hold_out(
-        self, count: int, labels: np.ndarray | None, has_valid: bool, columns: Iterable[Sequence[str]] = ()
+        self,
+        count: int,
+        labels: np.ndarray | None,
+        has_valid: bool,
+        find_copies: Callable[[], np.ndarray | None],
     ) -> dict[str, np.ndarray]:
-        """The rows of the main source that each split gets. Rows with equal `columns` stay together."""
-        if has_valid:
+        """The rows of the main source that each split gets."""
+        if has_valid or not self.valid_size:
             return {"train": np.arange(count)}
-        train, valid = split_with_copies(originals(count, columns), self.valid_size or 0, self.seed, labels)
-        return {"train": train, "valid": valid} if len(valid) else {"train": train}
+        train, valid = split_indices(count, self.valid_size, self.seed, labels, find_copies())
+        return {"train": train, "valid": valid}
 
     def _set_splits(self, datasets: dict[str, Any]) -> None:
         for split, dataset in datasets.items():

@@ -92,6 +92,10 @@ def scale_of(values: np.ndarray) -> dict[str, float]:
     return {"mean": float(np.nanmean(values)), "std": 1.0 if constant else float(np.nanstd(values))}
 
 
+def is_named_as_id(name: Column) -> bool:
+    return bool(_ID_NAME.fullmatch(str(name)))
+
+
 def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) -> str | None:
     if column["kind"] != "category" and np.isnan(values).all():
         return "has no values"
@@ -103,7 +107,7 @@ def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) ->
         is_free_text = len(set(values)) > max(20, len(values) // 2)
         return "is text that differs in most rows" if is_free_text else None
     # In a table sorted by class, a row's id gives its label away.
-    is_id = _ID_NAME.fullmatch(str(column["name"])) and (values % 1 == 0).all()
+    is_id = is_named_as_id(column["name"]) and (values % 1 == 0).all()
     return "is an id" if is_id and len(np.unique(values)) == len(values) else None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jflaxit.dataset import augment
+from jflaxit.dataset import augment, copies
 from jflaxit.dataset.files.base import FileDataset
 from jflaxit.dataset.files.images import Size, StrPath, check_channels, height_and_width, read_image
 from jflaxit.dataset.pixels import to_signed_unit
@@ -123,7 +123,8 @@ class ImageDataset(FileDataset):
     def _set_samples(self, found: dict[str, Samples]) -> None:
         """Make the splits. They share the budget, and training comes first."""
         count = {split: len(pictures[0].paths) for split, (pictures, _) in found.items()}
-        held = self._hold_out(count["train"], found["train"][1], "valid" in found)
+        (inputs, *_), labels = found["train"]
+        held = self._hold_out(count["train"], labels, "valid" in found, lambda: copies.in_files(inputs.paths))
         parts = {split: (*found["train"], rows) for split, rows in held.items()}
         parts |= {split: (*found[split], np.arange(count[split])) for split in found if split != "train"}
         budget = self.cache_mb * 2**20

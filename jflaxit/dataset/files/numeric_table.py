@@ -1,14 +1,16 @@
 """Numbers and categories from a table, with a class or a number to predict."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from jflaxit.dataset import copies
 from jflaxit.dataset.files.base import TableDataset
 from jflaxit.dataset.files.cells import column_kind, read_numbers
-from jflaxit.dataset.files.features import FeatureEncoder, scale_of
+from jflaxit.dataset.files.features import FeatureEncoder, is_named_as_id, scale_of
 from jflaxit.dataset.files.labels import class_ids, find_classes
 from jflaxit.dataset.files.table import Column, Table
 from jflaxit.errors import ConfigError
@@ -73,19 +75,21 @@ class NumericTable(TableDataset):
         # A column without a name is the index that pandas wrote.
         unwanted = {"", *own([self.label, *self._ignore])}
         names = [name for name in own(self._features) or main.names if name not in unwanted]
-        cells = map(main.text, [*names, self.label])
+        # A copy of a row may have been given an id of its own.
+        compared = [name for name in names if not is_named_as_id(name)] or names
+        find_copies = functools.partial(copies.in_table, len(main), map(main.text, compared))
         if self.task == "classification":
             self.class_names = find_classes(main, self.label, self._given_classes)
             targets = {
                 split: class_ids(table, self.label, self.class_names) for split, table in tables.items()
             }
-            rows = self._hold_out(len(main), targets["train"], "valid" in tables, cells)
+            rows = self._hold_out(len(main), targets["train"], "valid" in tables, find_copies)
         else:
             unit = column_kind(main, self.label)[1]
             targets = {
                 split: self._numbers(table, unit).astype(np.float32) for split, table in tables.items()
             }
-            rows = self._hold_out(len(main), None, "valid" in tables, cells)
+            rows = self._hold_out(len(main), None, "valid" in tables, find_copies)
             scale = scale_of(targets["train"][rows["train"]])
             self.target_mean, self.target_std = scale["mean"], scale["std"]
 

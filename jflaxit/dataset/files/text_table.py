@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jflaxit.dataset import copies
 from jflaxit.dataset.files.base import TableDataset
 from jflaxit.dataset.files.labels import class_ids, find_classes
 from jflaxit.dataset.files.table import Column
@@ -60,7 +61,8 @@ class TextTable(TableDataset):
         self.class_names = find_classes(tables["train"], self.label, self._given_classes)
         labels = {split: class_ids(table, self.label, self.class_names) for split, table in tables.items()}
         texts = {split: table.text(self.text) for split, table in tables.items()}
-        rows = self._hold_out(len(labels["train"]), labels["train"], "valid" in tables, [texts["train"]])
+        count, main = len(labels["train"]), [texts["train"]]
+        rows = self._hold_out(count, labels["train"], "valid" in tables, lambda: copies.in_table(count, main))
         training = [texts["train"][row] for row in rows["train"]]
         if not any(training):
             raise tables["train"].error(0, self.text, "the whole column is empty. Is text= the right one?")

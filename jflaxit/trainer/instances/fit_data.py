@@ -29,6 +29,8 @@ _KINDS = {
 # A pretrained network needs pixels to recognize anything, and a CPU pays for each of them.
 _SIDES, _PRETRAINED_SIDES = (8, 64), (128, 160)
 _ROWS_LOOKED_AT = 200
+# Words in a cell, on average. Names and addresses have fewer.
+_SENTENCE = 6
 # Chinese and Japanese have no spaces, so each of their characters counts.
 _WORD = re.compile(r"[\u3040-\u9fff]|(?<!\S)[^\W\d_]")
 
@@ -83,6 +85,11 @@ def _kind_of_table(path: StrPath, options: dict[str, Any]) -> tuple[type, dict[s
     others = [name for name in varying if name not in texts and str(name).lower() not in ("id", "index")]
     if len(texts) == 1 and (not others or str(texts[0]).lower() == "text"):
         return TextTable, {"text": texts[0]}
+    if long := [name for name in texts if _words_in(samples[name]) >= _SENTENCE * len(samples[name]) > 0]:
+        raise ConfigError(
+            f"{path} holds sentences in {long[0]!r} beside other columns, and one network cannot learn from "
+            "both. Name that column with text= to learn from its words, or with ignore= to use the rest."
+        )
     if texts:
         warnings.warn(f"To learn from the words in {texts[0]!r} instead, name it with text=.", stacklevel=2)
     return NumericTable, {}
@@ -93,6 +100,9 @@ def _sample(table: Table, place: int) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
+def _words_in(cells: Sequence[str]) -> int:
+    return sum(len(_WORD.findall(cell)) for cell in cells)
+
+
 def _is_prose(cells: Sequence[str]) -> bool:
-    words = sum(len(_WORD.findall(cell)) for cell in cells)
-    return 2 * len(set(cells)) > len(cells) and words >= 2 * len(cells)
+    return 2 * len(set(cells)) > len(cells) and _words_in(cells) >= 2 * len(cells)
