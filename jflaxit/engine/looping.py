@@ -14,7 +14,7 @@ from jflaxit.engine.step import Clock
 from jflaxit.engine.trace import Trace
 
 # Limits on the steps in one call. The operations keep a call to about a tenth of a second.
-_MAX_STEPS, _MAX_OPERATIONS, _MAX_BATCH_BYTES = 64, 5e10, 4 << 20
+_MAX_STEPS, _MAX_OPERATIONS, _MAX_BATCH_BYTES = 64, 5e10, 16 << 20
 # One call runs while the next waits and a third is filled.
 _BUFFERS = 3
 _ALIGNMENT = 64
@@ -64,7 +64,7 @@ def looped(step: Callable, trace: Trace, capacity: int) -> Callable:
 
 
 class Stacker:
-    """Stacks batches into a few buffers in turn, which stay in the cache and which XLA reads in place."""
+    """Stacks batches into a few buffers in turn, which XLA reads in place."""
 
     def __init__(self) -> None:
         self._in_use: deque[tuple[Any, list[np.ndarray], jax.Array]] = deque()
