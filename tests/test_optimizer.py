@@ -221,3 +221,23 @@ def test_the_moments_of_a_parameter_that_the_loss_does_not_reach_stay_as_they_ar
     opt.update([np.ones(weight.shape, np.float32) for weight in net.parameters()], [False, True])
     moments = [leaf for leaf in jax.tree.leaves(opt.state.value) if leaf.ndim]
     assert {(leaf.ndim, bool(leaf.any())) for leaf in moments} == {(1, False), (2, True)}
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("name", "arguments"), [("Adam", {}), ("SGD", {"momentum": 0.9, "dampening": 0.5})])
+def test_a_parameter_that_is_reached_late_moves_as_in_pytorch(name, arguments):
+    import torch
+
+    net = Model(nnx.Linear(2, 2, rngs=nnx.Rngs(0)), verbose=False)
+    theirs = [torch.tensor(np.array(weight), requires_grad=True) for weight in net.parameters()]
+    opt = Optimizer(net.parameters(), name, lr=0.1, **arguments)
+    optimizer = getattr(torch.optim, name)(theirs, lr=0.1, **arguments)
+    for step in range(8):
+        grads = [np.full(weight.shape, step - 2.5, np.float32) for weight in theirs]
+        reached = [True, step >= 5]
+        opt.update(grads, reached)
+        for weight, grad, is_reached in zip(theirs, grads, reached, strict=True):
+            weight.grad = torch.tensor(grad) if is_reached else None
+        optimizer.step()
+    for ours, weight in zip(net.parameters(), theirs, strict=True):
+        np.testing.assert_allclose(ours, weight.detach(), atol=1e-5)

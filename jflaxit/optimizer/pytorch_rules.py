@@ -31,17 +31,18 @@ def _rule(
 
     def init(params: Any) -> Any:
         filled = {k: {b: jnp.full_like(p, fill) for b, fill in buffers.items()} for k, p in params.items()}
-        return {"count": jnp.zeros((), jnp.int32), "buffers": filled}
+        # Each parameter counts its own updates, since the loss may reach it only later.
+        return {"count": {name: jnp.zeros((), jnp.int32) for name in params}, "buffers": filled}
 
     def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        count = state["count"] + 1
+        count = {name: earlier + 1 for name, earlier in state["count"].items()}
         kept = {name: dict(held) for name, held in state["buffers"].items()}
         updates = {}
         for name, grad in grads.items():
             grad = -grad if maximize else grad
             if weight_decay and not decoupled:
                 grad = grad + weight_decay * params[name]
-            step = direction(grad, kept[name], count)
+            step = direction(grad, kept[name], count[name])
             if weight_decay and decoupled:
                 step = step + weight_decay * params[name]
             updates[name] = -learning_rate * step
