@@ -438,7 +438,7 @@ def test_any_plain_value_comes_back_from_disk_over_any_other(tmp_path_factory, v
 
 
 def test_files_of_format_1_still_open(tmp_path):
-    """These were written by `full(logdir, 2).train()` and `save_weights`. Once released, they must never change."""
+    """Written by `full(logdir, 2).train()` and `save_weights`. Once released, they must never change."""
     shutil.copytree(FIXTURES / "run", tmp_path / "run")
     trainer = full(tmp_path / "run", 2)
     history = trainer.train(resume=True)
