@@ -1,0 +1,1 @@
+"""Networks outside the race, each trained by jflaxit and by a bare PyTorch loop."""
