@@ -8,9 +8,9 @@ from jax import lax
 from jax.extend import core
 
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase, mirror
-from jflaxit.fastcpu.windows import Axis, join_phases, pad, written_out
+from jflaxit.fastcpu.windows import VECTOR, Axis, join_phases, pad, written_out
 
-# XLA's fast routine wants more than 16 channels.
+# XLA's fast routine wants more channels than one vector holds.
 CHANNELS = 32
 
 
@@ -53,15 +53,18 @@ def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
     """A layer with few output channels computes neighbouring columns as further channels."""
     axis = layer.columns
     # On a colour picture, JAX 0.10 is five times slower unless there are twice as many.
-    channels = 2 * CHANNELS if layer.before == 3 else CHANNELS
-    count = max(n for n in range(1, max(channels // layer.after, 1) + 1) if axis.outputs % n == 0)
+    most = min(max((2 * CHANNELS if layer.before == 3 else CHANNELS) // layer.after, 1), axis.outputs)
+    count = max(n for n in range(1, most + 1) if axis.outputs % n == 0)
+    count = count if count * layer.after > VECTOR else most  # Worth a few columns too many.
     if count == 1 or axis.dilation > 1:
         return _convolve(layer, x, w)
     extra = (count - 1) * axis.stride
     moved = [pad(w, [(0, 0), (by, extra - by), (0, 0), (0, 0)]) for by in range(0, extra + 1, axis.stride)]
-    axis = axis._replace(outputs=axis.outputs // count, taps=axis.taps + extra, stride=axis.stride * count)
-    wide = layer._replace(columns=axis, after=layer.after * count)
-    return _convolve(wide, x, lax.concatenate(moved, 3)).reshape(layer.output_shape)
+    wide = axis._replace(
+        outputs=-(-axis.outputs // count), taps=axis.taps + extra, stride=axis.stride * count
+    )
+    y = _convolve(layer._replace(columns=wide, after=layer.after * count), x, lax.concatenate(moved, 3))
+    return y.reshape(*y.shape[:2], -1, layer.after)[:, :, : axis.outputs]
 
 
 def _by_phases(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 
 from jflaxit.fastcpu.dense import summed_over_rows
 from jflaxit.fastcpu.layer import Layer
-from jflaxit.fastcpu.windows import pad, spread, taps, taps_along
+from jflaxit.fastcpu.stacks import transposed_times
+from jflaxit.fastcpu.windows import VECTOR, pad, spread, taps, taps_along, written_out
 
-_VECTOR = 8
+_FEW_CHANNELS = 8
 
 
 def is_whole_image(layer: Layer) -> bool:
@@ -24,7 +25,7 @@ def _patches(layer: Layer, x: jax.Array) -> jax.Array:
     if is_whole_image(layer) or is_tiled(layer):
         x = pad(x, [(axis.low, axis.high) for axis in layer.axes])
         x = x.reshape(layer.batch, rows.outputs, rows.taps, columns.outputs, -1).swapaxes(2, 3)
-    elif layer.before < _VECTOR and layer.taps > 1:
+    elif layer.before < _FEW_CHANNELS and layer.taps > 1:
         # So few channels would not fill a vector, so the copying runs along the image's rows.
         x = jnp.stack(taps_along(x.transpose(3, 0, 1, 2), 3, columns))
         return jnp.stack(taps_along(x, 3, rows)).reshape(-1, layer.positions).T
@@ -58,6 +59,10 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
 
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     x, y = _patches(layer, x), y.reshape(layer.positions, -1)
-    return (x.T @ y if layer.before < _VECTOR and not is_tiled(layer) else summed_over_rows(x, y)).reshape(
-        layer.kernel_shape
-    )
+    if layer.before >= _FEW_CHANNELS or is_tiled(layer):
+        w = summed_over_rows(x, y)
+    elif layer.after == VECTOR:
+        w = transposed_times(written_out(x.T).T[None], written_out(y)[None])
+    else:
+        w = x.T @ y
+    return w.reshape(layer.kernel_shape)

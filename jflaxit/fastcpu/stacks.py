@@ -24,7 +24,7 @@ def times(x: jax.Array, w: jax.Array) -> jax.Array:
 
 def transposed_times(x: jax.Array, y: jax.Array) -> jax.Array:
     """`x.mT @ y`."""
-    if not x.shape[2] <= y.shape[2] == VECTOR or x.shape[1] % _TERMS:
+    if y.shape[2] != VECTOR or x.shape[2] > _TERMS or x.shape[1] % _TERMS:
         return exact_product("pta,ptb->pab", x, y)
     x, y = (each.reshape(len(each), -1, _TERMS, each.shape[2]) for each in (x, y))
     return written_out(total(x[:, :, t, :, None] * y[:, :, t, None] for t in range(_TERMS))).sum(1)

@@ -44,12 +44,7 @@ def _images(layer: Layer) -> int:
     return images_at_once(layer.batch, aim)
 
 
-def _is_gradient_transposed(layer: Layer) -> bool:
-    """The left operand of a kernel gradient's product is copied, so in a long one it is the narrower."""
-    return layer.after < layer.phases * layer.before <= _images(layer) * points_and_tiles(layer)[1]
-
-
-def _at_points(roles: Sequence[Role], layer: Layer, arrays: Arrays) -> Results:
+def _at_points(roles: Sequence[Role], is_transposed: bool, layer: Layer, arrays: Arrays) -> Results:
     """The kernel is given, and its gradient returned, at the points."""
     at = {name: to_points(layer, name == "x", arrays[name]) for name in "xy" if name in arrays}
     results: Results = {}
@@ -58,7 +53,7 @@ def _at_points(roles: Sequence[Role], layer: Layer, arrays: Arrays) -> Results:
     if "input_gradient" in roles:
         results["input_gradient"] = from_points(layer, True, stacks.times(at["y"], arrays["w"].mT))
     if "kernel_gradient" in roles:
-        left, right = "yx" if _is_gradient_transposed(layer) else "xy"
+        left, right = "yx" if is_transposed else "xy"
         results["kernel_gradient"] = stacks.transposed_times(at[left], at[right])
     return results
 
@@ -72,9 +67,10 @@ def products(layer: Layer, roles: Sequence[Role], **arrays: jax.Array) -> list[j
             part if role == "kernel_gradient" else together(layer, role != "forward", part)
             for role, part in parts
         ]
-    results = in_turns(functools.partial(_at_points, roles), layer, _images(layer), arrays)
+    images = _images(layer)
+    # The left operand of a kernel gradient's product is copied, so in a long one it is the narrower.
+    is_transposed = layer.after < layer.phases * layer.before <= images * points_and_tiles(layer)[1]
+    results = in_turns(functools.partial(_at_points, roles, is_transposed), layer, images, arrays)
     if "kernel_gradient" in roles:
-        results["kernel_gradient"] = kernel_from_points(
-            layer, results["kernel_gradient"], _is_gradient_transposed(layer)
-        )
+        results["kernel_gradient"] = kernel_from_points(layer, results["kernel_gradient"], is_transposed)
     return [results[role] for role in roles]

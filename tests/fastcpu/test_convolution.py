@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import Phase, assume, given, settings
+from hypothesis import Phase, assume, example, given, settings
 from hypothesis import strategies as st
 from jax import lax
 
@@ -195,13 +195,27 @@ def test_a_large_batch_goes_in_turns_that_compute_both_gradients(layer, batch, l
     assert text.count("scan[") == loops and "f32[2,6,5,2]" in text
 
 
-@pytest.mark.parametrize(("batch", "loops"), [(5, 0), (35, 1)])
-def test_a_pictures_kernel_gradient_goes_in_turns(batch, loops, monkeypatch):
+@few
+@given(st.integers(3, 80), st.integers(1, 3), st.integers(2, 12), st.integers(1, 6))
+@example(batch=13, aim=3, before=12, after=5)
+@example(batch=24, aim=1, before=9, after=5)
+def test_any_batch_in_turns_of_any_size_gives_xlas_values_and_gradients(batch, aim, before, after):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(choice, "choose", lambda *_, **__: winograd)
+        patch.setattr(winograd, "_ELEMENTS_AT_ONCE", 1)
+        patch.setattr(winograd, "_MIN_ROWS", 4 * aim)
+        assert_equal_to_xla(
+            with_gradients(conv), normal((batch, 6, 5, before)), normal((3, 3, before, after))
+        )
+
+
+@pytest.mark.parametrize(("batch", "images", "loops"), [(5, 1, 0), (35, 2, 1)])
+def test_a_pictures_kernel_gradient_goes_in_turns(batch, images, loops, monkeypatch):
     monkeypatch.setattr(thin, "_ELEMENTS_AT_ONCE", 1)
     shapes = (batch, 6, 7, 3), (3, 3, 3, 16)
     assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
     text = rewritten(with_gradients(conv), *shapes)
-    assert text.count("scan[") == loops and "f32[1,6,7,3]" in text
+    assert text.count("scan[") == loops and f"f32[{images},6,7,3]" in text
 
 
 def test_gradients_of_two_calls_with_one_kernel_are_not_mixed_up(monkeypatch):
@@ -287,3 +301,16 @@ def test_integers_empty_batches_and_very_deep_kernels_keep_xlas_form(layer, dtyp
     operands = [np.arange(math.prod(shape), dtype=dtype).reshape(shape) for shape in shapes]
     closed = jax.make_jaxpr(layer)(*operands)
     assert str(jax.make_jaxpr(lambda *args: evaluate(closed, *args))(*operands)) == str(closed)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(8, 8, 8, 16), (3, 3, 16, 16)],
+        [(32, 16, 16, 16), (3, 3, 16, 32)],
+        [(4, 8, 8, 3), (3, 3, 3, 16)],
+        [(2, 9, 13, 6), (5, 5, 6, 6)],
+    ],
+)
+def test_narrow_layers_give_xlas_values_and_gradients(shapes):
+    assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
