@@ -195,9 +195,9 @@ def test_a_large_batch_goes_in_turns_that_compute_both_gradients(layer, batch, l
     assert text.count("scan[") == loops and "f32[2,6,5,2]" in text
 
 
-@few
+@settings(few, max_examples=6, phases=[Phase.explicit, Phase.generate])
 @given(st.integers(3, 80), st.integers(1, 3), st.integers(2, 12), st.integers(1, 6))
-@example(batch=13, aim=3, before=12, after=5)
+@example(batch=14, aim=4, before=12, after=5)
 @example(batch=24, aim=1, before=9, after=5)
 def test_any_batch_in_turns_of_any_size_gives_xlas_values_and_gradients(batch, aim, before, after):
     with pytest.MonkeyPatch.context() as patch:
