@@ -14,7 +14,7 @@ from jflaxit.engine.step import Clock
 from jflaxit.engine.trace import Trace
 
 # Limits on the steps in one call. The operations keep a call to about a tenth of a second.
-_MAX_STEPS, _MAX_OPERATIONS, _MAX_BATCH_BYTES = 64, 5e10, 16 << 20
+_MAX_STEPS, _MAX_OPERATIONS, _MAX_STACKED_BYTES = 64, 5e10, 16 << 20
 # One call runs while the next waits and a third is filled.
 _BUFFERS = 3
 _ALIGNMENT = 64
@@ -22,8 +22,8 @@ _ALIGNMENT = 64
 
 def capacity_for(trace: Trace) -> int:
     """How many steps a call should take at most. It depends on shapes alone, never on timing."""
-    batch_bytes = sum(array.size * array.dtype.itemsize for array in trace.inputs[3])
-    steps = min(_MAX_OPERATIONS / (loop_cost(trace.jaxpr) + 1), _MAX_BATCH_BYTES / (batch_bytes + 1) + 1)
+    stacked_bytes = sum(array.size * array.dtype.itemsize for array in (*trace.inputs[3], *trace.outputs[2]))
+    steps = min(_MAX_OPERATIONS / (loop_cost(trace.jaxpr) + 1), _MAX_STACKED_BYTES / (stacked_bytes + 1))
     return max(min(_MAX_STEPS, int(steps)), 1)
 
 
