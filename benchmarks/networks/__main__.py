@@ -5,30 +5,19 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
-import optax
 import torch
 
+from benchmarks.features import Classifier
 from benchmarks.networks import in_flax, in_torch
 from jflaxit import Model, Optimizer
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.models import build
-from jflaxit.trainer import ClassificationTrainer
 
 RATE, ROUNDS = 2e-4, 7
 STEPS = {"table": 2000, "lenet": 200}
-
-
-class Trainer(ClassificationTrainer):
-    def compute_loss(self) -> Any:
-        loss = optax.softmax_cross_entropy_with_integer_labels(self.output, self.labels).mean()
-        return loss, {"loss": loss}
-
-    def compute_valid(self) -> Any:
-        return self.compute_loss()[1]
 
 
 def torch_epoch(net: torch.nn.Module, x: np.ndarray, y: np.ndarray, batch: int) -> Callable[[], None]:
@@ -54,12 +43,10 @@ def compare(name: str, logdir: str) -> str:
     is_text = len(shape) == 1 and name != "table"
     x = rng.integers(in_flax.TOKENS, size=size) if is_text else rng.standard_normal(size, np.float32)
     y = rng.integers(in_flax.CLASSES, size=len(x))
-    net, data = (
-        Model(build(network), verbose=False),
-        DataLoadersFactory.from_datasets((x, y), batch_size=batch),
-    )
+    net = Model(build(network), verbose=False)
+    data = DataLoadersFactory.from_datasets((x, y), batch_size=batch)
     opt = Optimizer(net.parameters(), "Adam", lr=RATE)
-    trainer = Trainer(logdir, 1, [], net, opt, data, in_flax.CLASSES)
+    trainer = Classifier(logdir, 1, [], net, opt, data, in_flax.CLASSES)
     theirs = in_torch.NETWORKS[name]()
     # PyTorch's recurrent layers have a second bias.
     assert abs(sum(weight.numel() for weight in theirs.parameters()) - net.num_params) <= 4 * 128
