@@ -67,6 +67,7 @@ def test_a_precision_that_would_not_be_used_is_refused(tmp_path, options):
 def test_a_step_with_much_scratch_runs_within_its_call_and_trains_the_same(tmp_path, monkeypatch):
     plain, _ = convolutional(tmp_path / "a")
     monkeypatch.setattr(scratch, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(engine, "_SECONDS_TO_GATHER_IDLY", 0)  # One step a call.
     finished, run = [], Program.run
 
     def watched(*args):
@@ -76,7 +77,7 @@ def test_a_step_with_much_scratch_runs_within_its_call_and_trains_the_same(tmp_p
 
     monkeypatch.setattr(Program, "run", watched)
     assert_same(plain, convolutional(tmp_path / "b")[0], 1e-6)
-    assert finished and all(finished)
+    assert finished == [True] * 6
 
 
 @pytest.mark.parametrize("large_bytes", [0, scratch._LARGE_BYTES])
