@@ -17,7 +17,7 @@ from jflaxit.dataset import DataLoadersFactory
 from jflaxit.models import build
 
 RATE, ROUNDS = 2e-4, 7
-STEPS = {"table": 2000, "lenet": 200}
+STEPS = {"table": 2000, "wide": 100, "lenet": 200}
 
 
 def torch_epoch(net: torch.nn.Module, x: np.ndarray, y: np.ndarray, batch: int) -> Callable[[], None]:
@@ -40,7 +40,7 @@ def compare(name: str, logdir: str) -> str:
     network, (batch, *shape) = in_flax.NETWORKS[name]
     rng, steps = np.random.default_rng(0), STEPS.get(name, 32)
     size = steps * batch, *shape
-    is_text = len(shape) == 1 and name != "table"
+    is_text = name in in_flax.TEXTS
     x = rng.integers(in_flax.TOKENS, size=size) if is_text else rng.standard_normal(size, np.float32)
     y = rng.integers(in_flax.CLASSES, size=len(x))
     net = Model(build(network), verbose=False)
@@ -49,7 +49,7 @@ def compare(name: str, logdir: str) -> str:
     trainer = Classifier(logdir, 1, [], net, opt, data, in_flax.CLASSES)
     theirs = in_torch.NETWORKS[name]()
     # PyTorch's recurrent layers have a second bias.
-    assert abs(sum(weight.numel() for weight in theirs.parameters()) - net.num_params) <= 4 * 128
+    assert abs(sum(weight.numel() for weight in theirs.parameters()) - net.num_params) <= 8 * 128
     epochs = trainer.train_epoch, torch_epoch(theirs, x, y, batch)
 
     def milliseconds(epoch: Callable[[], None]) -> float:

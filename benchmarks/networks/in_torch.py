@@ -41,18 +41,18 @@ def unet() -> nn.Module:
     return Sequential(Apply(forward, *stages), _mean_then_classes(32, (2, 3)))
 
 
-def table() -> nn.Module:
-    hidden = (Sequential(nn.Linear(i, 64), relu(), nn.Dropout(0.1)) for i in (30, 64))
-    return Sequential(*hidden, nn.Linear(64, CLASSES))
+def mlp(inputs: int, width: int) -> nn.Module:
+    hidden = (Sequential(nn.Linear(i, width), relu(), nn.Dropout(0.1)) for i in (inputs, width))
+    return Sequential(*hidden, nn.Linear(width, CLASSES))
 
 
-def lenet() -> nn.Module:
-    stages = (Sequential(nn.Conv2d(i, o, 5), relu(), nn.MaxPool2d(2)) for i, o in ((1, 6), (6, 16)))
+def lenet(colours: int) -> nn.Module:
+    stages = (Sequential(nn.Conv2d(i, o, 5), relu(), nn.MaxPool2d(2)) for i, o in ((colours, 6), (6, 16)))
     return Sequential(*stages, nn.Flatten(), nn.Linear(400, 120), relu(), nn.Linear(120, CLASSES))
 
 
-def _normalized(inputs: int, outputs: int, size: int, groups: int = 1) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False)
+def _normalized(inputs: int, outputs: int, size: int, groups: int = 1, stride: int = 1) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, groups=groups, bias=False)
     return Sequential(conv, nn.BatchNorm2d(outputs))
 
 
@@ -74,6 +74,45 @@ def mobilenet() -> nn.Module:
     )
 
 
+def resnet() -> nn.Module:
+    def block(i: int, o: int) -> nn.Module:
+        body = Sequential(_normalized(i, o, 3, stride=o // i), relu(), _normalized(o, o, 3))
+        around = _normalized(i, o, 1, stride=2) if o > i else nn.Identity()
+        return Apply(lambda x, body, around: (body(x) + around(x)).relu_(), body, around)
+
+    blocks = (block(i, o) for i, o in ((64, 64), (64, 128), (128, 256), (256, 512)))
+    stem = _normalized(3, 64, 7, stride=2)
+    return Sequential(stem, relu(), nn.MaxPool2d(3, 2, 1), *blocks, _mean_then_classes(512, (2, 3)))
+
+
+def efficientnet() -> nn.Module:
+    gate = Sequential(nn.Linear(96, 24), nn.SiLU(), nn.Linear(24, 96), nn.Sigmoid())
+    return Sequential(
+        *(_normalized(3, 32, 3), nn.SiLU(), _normalized(32, 96, 1), nn.SiLU()),
+        *(_normalized(96, 96, 5, groups=96, stride=2), nn.SiLU()),
+        Apply(lambda x, gate: x * gate(x.mean((2, 3)))[..., None, None], gate),
+        *(_normalized(96, 40, 1), _mean_then_classes(40, (2, 3))),
+    )
+
+
+def convnext() -> nn.Module:
+    def block() -> nn.Module:
+        wide = Sequential(nn.LayerNorm(64), nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 64))
+        spatial = nn.Conv2d(64, 64, 7, padding=3, groups=64)
+        return Apply(lambda x, spatial, wide: x + wide(spatial(x).movedim(1, 3)).movedim(3, 1), spatial, wide)
+
+    return Sequential(nn.Conv2d(3, 64, 2, 2), block(), block(), _mean_then_classes(64, (2, 3)))
+
+
+def densenet() -> nn.Module:
+    def grown(width: int) -> nn.Module:
+        new = Sequential(nn.BatchNorm2d(width), relu(), nn.Conv2d(width, 12, 3, padding=1))
+        return Apply(lambda x, new: torch.cat([x, new(x)], 1), new)
+
+    stem = nn.Conv2d(3, 24, 3, padding=1)
+    return Sequential(stem, *map(grown, (24, 36, 48)), _mean_then_classes(60, (2, 3)))
+
+
 def volumes() -> nn.Module:
     first, second = (nn.Conv3d(i, o, 3, padding=1) for i, o in ((1, 16), (16, 32)))
     return Sequential(first, relu(), nn.MaxPool3d(2), second, relu(), _mean_then_classes(32, (2, 3, 4)))
@@ -84,9 +123,10 @@ def dilated() -> nn.Module:
     return Sequential(*layers, _mean_then_classes(64, (2,)))
 
 
-def recurrent(kind: Callable) -> nn.Module:
-    steps = Apply(lambda x, layer: layer(x)[0], kind(64, 128, batch_first=True))
-    return Sequential(nn.Embedding(TOKENS, 64), steps, _mean_then_classes(128, (1,)))
+def recurrent(kind: Callable, inputs: int = 64, directions: int = 1) -> nn.Module:
+    layer = kind(inputs, 128, batch_first=True, bidirectional=directions == 2)
+    steps = Apply(lambda x, layer: layer(x)[0], layer)
+    return Sequential(nn.Embedding(TOKENS, inputs), steps, _mean_then_classes(128 * directions, (1,)))
 
 
 def transformer() -> nn.Module:
@@ -95,7 +135,13 @@ def transformer() -> nn.Module:
 
 
 NETWORKS = {
-    **{each.__name__: each for each in (table, lenet, vgg, mobilenet, unet, volumes, dilated, transformer)},
+    **{each.__name__: each for each in (vgg, mobilenet, resnet, efficientnet, convnext, densenet, unet)},
+    **{each.__name__: each for each in (volumes, dilated, transformer)},
+    "table": partial(mlp, 30, 64),
+    "wide": partial(mlp, 784, 1024),
+    "lenet": partial(lenet, 1),
+    "colour-lenet": partial(lenet, 3),
     "gru": partial(recurrent, nn.GRU),
     "lstm": partial(recurrent, nn.LSTM),
+    "bilstm": partial(recurrent, nn.LSTM, 100, 2),
 }
