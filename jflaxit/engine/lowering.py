@@ -31,5 +31,7 @@ class Lowering:
             jaxpr = jax.make_jaxpr(narrowed)(*jaxpr.in_avals)
         return jaxpr
 
-    def compiler_options(self, placement: Placement) -> dict[str, Any] | None:
-        return fastcpu.COMPILER_OPTIONS if self.is_for_cpu(placement) else None
+    def compiler_options(
+        self, rewritten: core.ClosedJaxpr, is_looped: bool, placement: Placement
+    ) -> dict[str, Any] | None:
+        return fastcpu.compiler_options(rewritten.jaxpr, is_looped) if self.is_for_cpu(placement) else None

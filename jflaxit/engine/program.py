@@ -98,7 +98,7 @@ class Program:
             in_shardings=(state[0], state[1], whole, whole, rows),
             out_shardings=(state[2], results, whole, results, None),
             donate_argnums=0,
-            compiler_options=self._lowering.compiler_options(placement),
+            compiler_options=self._lowering.compiler_options(self.trace.jaxpr, self.capacity > 1, placement),
         )
         if self.runs_at_once:
             return step  # Compiled ahead of time, a program with a callback checks each argument in Python.

@@ -2,12 +2,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
+from jflaxit import Model, Optimizer
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.engine import engine
 from jflaxit.engine.program import Program
 from jflaxit.errors import ConfigError
 from jflaxit.fastcpu import scratch
+from jflaxit.trainer import SupSingleModelTrainer
 from tests.helpers import (
     Classifier,
     Convolutional,
@@ -97,3 +100,34 @@ def test_convolutions_run_many_steps_a_call_and_the_grouping_changes_no_bits(
     # XLA's own gradients of a convolution are many times slower inside a loop.
     convolutional(tmp_path / "plain", fast_cpu=False)
     assert counts[8:] == [1] * 6
+
+
+class Rematerializing(nnx.Module):
+    def __init__(self):
+        self.linear = nnx.Linear(1, 1, use_bias=False, rngs=nnx.Rngs(0))
+
+    def __call__(self, x):
+        step = jax.checkpoint(lambda x, _: (jnp.tanh(x * self.linear.kernel[...]), None))
+        return jax.lax.scan(step, x, length=3)[0]
+
+
+@pytest.mark.parametrize("make", [lambda: Rematerializing().linear, Rematerializing])
+def test_a_model_of_one_weight_trains_as_without_the_fast_forms(tmp_path, make):
+    class Regression(SupSingleModelTrainer):
+        def compute_loss(self):
+            return ((self.output - self.ground_truth) ** 2).mean(), {}
+
+        def compute_valid(self):
+            return {}
+
+    def trained(fast_cpu):
+        x, net = np.linspace(0, 1, 8, dtype=np.float32)[:, None], Model(make())
+        data = DataLoadersFactory.from_datasets((x, x / 2), batch_size=2)
+        trainer = Regression(
+            tmp_path / str(fast_cpu), 1, [], net, Optimizer(net.parameters(), "SGD", lr=0.1), data
+        )
+        trainer.fast_cpu = fast_cpu
+        trainer.train()
+        return weights(net)
+
+    assert_same(trained(True), trained(False), 1e-6)

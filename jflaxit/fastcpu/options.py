@@ -1,0 +1,38 @@
+"""The options for `jax.jit` that the forms need."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jax.extend import core
+
+# By default XLA uses only half of an AVX-512 register, and that of JAX 0.10 drops the barriers that the
+# forms rely on before it fuses.
+_WITH_LOOP_KERNELS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
+#: Right for any program. XLA would compile a loop without a large product as one kernel, which JAX 0.10
+#: cannot do if it holds a barrier, and JAX 0.12 runs on one core however large it is.
+COMPILER_OPTIONS = _WITH_LOOP_KERNELS | {
+    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"
+}
+_LARGE_OPERAND = 1024
+
+
+def _nested(jaxpr: core.Jaxpr) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _nested(inner)
+
+
+def _suffers_as_a_kernel(body: core.Jaxpr) -> bool:
+    equations = list(_nested(body))
+    operands = (atom for each in equations if each.primitive.name == "dot_general" for atom in each.invars)
+    has_barrier = any(each.primitive.name in ("optimization_barrier", "remat2") for each in equations)
+    return has_barrier and all(atom.aval.size < _LARGE_OPERAND for atom in operands)
+
+
+def compiler_options(rewritten: core.Jaxpr, is_looped: bool) -> dict[str, Any]:
+    """Loops stay kernels where that is safe: the tiny ones that split random keys are much faster so."""
+    loops = (each for each in _nested(rewritten) if each.primitive.name in ("scan", "while"))
+    bodies = [body for loop in loops for body in core.jaxprs_in_params(loop.params)]
+    suffers = any(map(_suffers_as_a_kernel, [rewritten, *bodies] if is_looped else bodies))
+    return COMPILER_OPTIONS if suffers else _WITH_LOOP_KERNELS
