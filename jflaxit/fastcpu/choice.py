@@ -1,8 +1,8 @@
-"""Which form computes a convolution, decided from its shapes alone."""
+"""Which form computes a convolution, decided from shapes alone."""
 
 from types import ModuleType
 
-from jflaxit.fastcpu import depthwise, direct, grouped, patches, thin, winograd
+from jflaxit.fastcpu import batch_last, depthwise, direct, grouped, patches, thin, winograd
 from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.layer import Layer, Product, Role
 from jflaxit.fastcpu.windows import VECTOR
@@ -10,6 +10,7 @@ from jflaxit.fastcpu.windows import VECTOR
 # Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
 _MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
 _THIN, _WINOGRAD_CHANNELS, _FEW_TERMS = 4, 12, 36
+_NARROW_INPUTS, _NARROW_OUTPUTS = 10, 20
 
 
 def _winograd_wins(layer: Layer) -> bool:
@@ -26,6 +27,15 @@ def _winograd_wins(layer: Layer) -> bool:
     return ours < plain
 
 
+def _batch_last_wins(layer: Layer, is_batch_last: bool) -> bool:
+    """Where the channels would leave much of a vector empty. Only a picture is worth transposing for it."""
+    if layer.batch < VECTOR or layer.phases > 1 or layer.rows.taps == 1 or layer.taps > _MAX_TAPS:
+        return False
+    if layer.before <= _THIN:
+        return layer.after <= _NARROW_OUTPUTS and layer.after != VECTOR
+    return is_batch_last and layer.before <= _NARROW_INPUTS and layer.after <= _NARROW_OUTPUTS
+
+
 def _for_thin(layer: Layer, role: Role) -> ModuleType:
     terms = layer.taps * layer.before
     if role == "forward":
@@ -33,11 +43,11 @@ def _for_thin(layer: Layer, role: Role) -> ModuleType:
     if role == "kernel_gradient":
         return thin if terms <= _FEW_TERMS * layer.phases + VECTOR else direct
     is_small = terms <= 100 and layer.positions * terms <= _MAX_SCRATCH_ELEMENTS
-    return patches if is_small and not layer.is_dilated else direct
+    return thin if is_small and not layer.is_dilated else direct
 
 
-def choose(product: Product, may_round_more: bool) -> ModuleType:
-    """The module that computes `product` fastest."""
+def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) -> ModuleType:
+    """The module that computes `product` fastest. `is_batch_last` says that an operand is stored so."""
     layer, role, _ = product
     # Only XLA's convolution sends a gradient back through a dilated kernel.
     has_taps = layer.taps <= _MAX_TAPS and not (layer.is_dilated and role == "input_gradient")
@@ -46,6 +56,8 @@ def choose(product: Product, may_round_more: bool) -> ModuleType:
         return depthwise if is_depthwise and (has_taps or layer.phases == 1) else grouped
     if patches.is_whole_image(layer) or patches.is_tiled(layer) or (has_taps and layer.taps == 1):
         return patches
+    if _batch_last_wins(layer, is_batch_last):
+        return batch_last
     if layer.before <= _THIN:
         return _for_thin(layer, role) if layer.taps <= _MAX_TAPS else direct
     if may_round_more and _winograd_wins(layer):
@@ -56,8 +68,9 @@ def choose(product: Product, may_round_more: bool) -> ModuleType:
         # The direct form leaves its result transposed, which counts where the kernel is the largest array.
         is_wide_and_strided = layer.phases > 1 and layer.before >= 2 * direct.CHANNELS
         return patches if layer.positions <= 2 * layer.after or is_wide_and_strided else direct
-    if role == "forward" and layer.positions <= layer.after:
-        return patches  # The kernel's gradient needs them too.
+    if layer.positions <= layer.after:
+        # The kernel's gradient needs the patches too, and XLA's input gradient would transpose the kernel.
+        return patches
     if role == "forward" or layer.phases == 1:
         return direct
     is_small = layer.positions <= max(1024, 64 * layer.batch)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu import choice, grouped, volumes, winograd
+from jflaxit.fastcpu import batch_last, choice, grouped, volumes, winograd
 from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.layer import Layer, Product, Role, exchange_channels, mirror, recognize
@@ -130,7 +130,7 @@ def _understood(equation: core.JaxprEqn, graph: Graph) -> tuple[_Equation, list]
     choose = functools.partial(
         choice.choose, may_round_more=lax.Precision.HIGHEST not in (params["precision"] or ())
     )
-    forms = [choose(product)]
+    forms = [choose(product, is_batch_last=any(map(graph.order, operands)))]
     if forms[0] is grouped:
         forms.append(choose(product._replace(layer=grouped.bundles(product.layer)[1])))
     return _Equation(
@@ -154,6 +154,18 @@ def _share_an_operand(first: tuple[_Equation, list], second: tuple[_Equation, li
     )
 
 
+def _with_batch_last(equation: _Equation, atoms: list, graph: Graph) -> Replacement:
+    def compute(*operands: jax.Array) -> Any:
+        arrays = list(operands)
+        for at, (name, spec, axes) in enumerate(equation.operands):
+            if name != "w" and not graph.order(atoms[at]):
+                arrays[at] = batch_last.moved(arrays[at], batch_last.stored_order(_order(spec, axes)))
+        return _compute((equation,), *arrays)
+
+    order = batch_last.stored_order(_order(equation.numbers.out_spec, "asb"))
+    return Replacement(compute, atoms, order=None if equation.product.role == "kernel_gradient" else order)
+
+
 def convolution(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     if not _may_replace(equation):
         return None
@@ -161,6 +173,8 @@ def convolution(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
         return Replacement(functools.partial(volumes.by_planes, equation), equation.invars, is_final=False)
     if (mine := _understood(equation, graph)) is None:
         return None
+    if mine[0].forms == (batch_last,):
+        return _with_batch_last(*mine, graph)
     neighbours = (
         [user for atom in mine[1] for user in graph.users(atom)] if mine[0].forms == (winograd,) else []
     )

@@ -8,13 +8,18 @@ from jax.extend import core
 
 from jflaxit.equations import read
 
+Order = tuple[int, ...]
+#: By the identity of a value that is stored with its axes in another order: the value, and that order.
+Orders = dict[int, tuple[Any, Order]]
+
 
 class Graph:
     """A jaxpr that is being evaluated in order."""
 
-    def __init__(self, closed: core.ClosedJaxpr, args: Sequence[Any]) -> None:
+    def __init__(self, closed: core.ClosedJaxpr, args: Sequence[Any], orders: Orders) -> None:
         jaxpr = closed.jaxpr
         self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
+        self.orders = orders
         self._makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
         self._users = defaultdict(list)
         for equation in jaxpr.eqns:
@@ -30,6 +35,10 @@ class Graph:
     def is_computed(self, atom: Any) -> bool:
         return isinstance(atom, core.Literal) or atom in self.values
 
+    def order(self, atom: Any) -> Order | None:
+        known = None if isinstance(atom, core.Literal) else self.orders.get(id(self.values.get(atom)))
+        return known[1] if known else None
+
     def read(self, atoms: Sequence[Any]) -> list[Any]:
         return read(atoms, self.values)
 
@@ -43,6 +52,8 @@ class Replacement(NamedTuple):
     also: Sequence[core.Var] = ()
     #: False if the rules are to be applied to what `function` does, too.
     is_final: bool = True
+    #: The order in which the result's axes are stored, if not their own.
+    order: Order | None = None
 
 
 #: By primitive. A rule returns None to keep XLA's own form.

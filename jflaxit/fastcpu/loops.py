@@ -14,6 +14,7 @@ from jax.extend import core
 
 from jflaxit.equations import Equations, downstream, inputs_of, outputs_of, read, run, variables
 from jflaxit.fastcpu.graph import Graph, Replacement
+from jflaxit.fastcpu.transposing import transposed
 
 _SUMS, _RESHAPES = ("add", "add_any"), ("transpose", "reshape")
 # What is newly kept for all steps may be this large, or as large as what the scan keeps already.
@@ -126,15 +127,30 @@ def _summed_over_steps(loop: _Loop, total: core.Var, start: jax.Array, rows: dic
     return run(loop.body, path, {product.outvars[0]: summed, total: start})[loop.carry[total]]
 
 
+def _with_upright_weight(equation: core.JaxprEqn, fixed: dict) -> core.JaxprEqn:
+    """A product with a transposed weight would transpose it at every step. This adds that to `fixed`."""
+    if equation.primitive is not lax.dot_general_p or equation.invars[1] not in [*fixed]:
+        return equation
+    weight: Any = equation.invars[1]
+    (left, right), batch = equation.params["dimension_numbers"]
+    if (fixed[weight].ndim, right, batch) != (2, (1,), ((), ())):
+        return equation
+    upright = core.Var(weight.aval.update(shape=weight.aval.shape[::-1]))
+    fixed[upright] = transposed(fixed[weight])
+    params = equation.params | {"dimension_numbers": ((left, (0,)), batch)}
+    return equation.replace(invars=[equation.invars[0], upright], params=params)
+
+
 def _compute(loop: _Loop, *operands: jax.Array) -> list[jax.Array]:
     values = dict(zip(loop.body.invars, operands, strict=True))
     fixed, rows = ({var: values[var] for var in part} for part in (loop.fixed, loop.rows))
     rows |= _for_all_steps(loop, loop.before, fixed, rows)
     carried, names = [var for var in loop.carry if var not in loop.sums], list(rows)
+    inside = [_with_upright_weight(equation, fixed) for equation in loop.inside]
 
     def step(carry: list, row: list) -> tuple[list, list]:
         known = fixed | dict(zip([*carried, *names], [*carry, *row], strict=True))
-        known |= run(loop.body, loop.inside, known)
+        known |= run(loop.body, inside, known)
         return read([loop.carry[var] for var in carried], known), read(loop.stacked, known)
 
     ends, stacks = lax.scan(step, read(carried, values), read(names, rows), **loop.options)

@@ -3,10 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from jflaxit.fastcpu.dense import summed_over_rows
+from jflaxit.fastcpu.dense import summed_over_rows, times_transposed
 from jflaxit.fastcpu.layer import Layer
-from jflaxit.fastcpu.stacks import transposed_times
-from jflaxit.fastcpu.windows import VECTOR, pad, spread, taps, taps_along, written_out
+from jflaxit.fastcpu.windows import pad, spread, taps, taps_along
 
 _FEW_CHANNELS = 8
 
@@ -43,7 +42,7 @@ def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
 
 
 def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
-    sent = y.reshape(-1, layer.after) @ w.reshape(-1, layer.after).T
+    sent = times_transposed(y.reshape(-1, layer.after), w.reshape(-1, layer.after))
     if is_whole_image(layer):
         return pad(sent.reshape(layer.batch, *w.shape[:-1]), [(-axis.low, -axis.high) for axis in layer.axes])
     sent = sent.reshape(*y.shape[:-1], *w.shape[:-1])
@@ -59,10 +58,5 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
 
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     x, y = _patches(layer, x), y.reshape(layer.positions, -1)
-    if layer.before >= _FEW_CHANNELS or is_tiled(layer):
-        w = summed_over_rows(x, y)
-    elif layer.after == VECTOR:
-        w = transposed_times(written_out(x.T).T[None], written_out(y)[None])
-    else:
-        w = x.T @ y
+    w = summed_over_rows(x, y) if layer.before >= _FEW_CHANNELS or is_tiled(layer) else x.T @ y
     return w.reshape(layer.kernel_shape)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jax import lax
 from jax.extend import core
 
 from jflaxit.fastcpu.graph import Graph, Replacement
+from jflaxit.fastcpu.ordering import reordered
 from jflaxit.fastcpu.windows import Axis, spread, taps, with_phases, written_out
 
 _MAX_TAPS = 27
@@ -47,9 +48,9 @@ def _in_two(axes: Sequence[Axis]) -> tuple[tuple[Axis, ...], tuple[Axis, ...]] |
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _pool(axes: tuple[Axis, ...], kind: str, x: jax.Array) -> jax.Array:
+def _pool(kind: str, axes: tuple[Axis, ...], x: jax.Array) -> jax.Array:
     if passes := _in_two(axes):
-        return _pool(passes[1], kind, _pool(passes[0], kind, x))
+        return _pool(kind, passes[1], _pool(kind, passes[0], x))
     reducer, fill = _REDUCERS[kind]
     y = functools.reduce(reducer, taps(x.astype(jnp.float32), axes, fill)).astype(x.dtype)
     # Fused into a transposition, the loop is several times slower.
@@ -64,11 +65,11 @@ def _spread_evenly(axes: tuple[Axis, ...], y: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _spread_to_winners(
-    axes: tuple[Axis, ...], keeps: core.Primitive, y: jax.Array, x: jax.Array
+    keeps: core.Primitive, axes: tuple[Axis, ...], y: jax.Array, x: jax.Array
 ) -> jax.Array:
     if passes := _in_two(axes):
-        between = _pool(passes[0], "max" if keeps is lax.ge_p else "min", x)
-        return _spread_to_winners(passes[0], keeps, _spread_to_winners(passes[1], keeps, y, between), x)
+        between = _pool("max" if keeps is lax.ge_p else "min", passes[0], x)
+        return _spread_to_winners(keeps, passes[0], _spread_to_winners(keeps, passes[1], y, between), x)
     best, *others = taps(x, axes, -np.inf if keeps is lax.ge_p else np.inf)
     winner = jnp.zeros(y.shape, jnp.float32)
     # XLA's own order and comparison, so that the gradient of a tie goes to the same place.
@@ -79,7 +80,14 @@ def _spread_to_winners(
     return spread(lambda shift: jnp.where(winner == _tap_numbers(axes, shift), sent, 0), axes).astype(y.dtype)
 
 
-def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None) -> Replacement | None:
+def _as_stored(form: Callable, axes: Sequence[Axis], atoms: list[Any], graph: Graph) -> Replacement:
+    """`form(axes, *arrays)`, with all axes in the order in which the last array is stored."""
+    if order := graph.order(atoms[-1]):
+        return reordered(functools.partial(form, tuple(axes[at] for at in order)), atoms, order)
+    return Replacement(functools.partial(form, tuple(axes)), atoms)
+
+
+def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None, graph: Graph) -> Replacement | None:
     """JAX writes the gradient of a sum over windows as such a sum, over values with zeros between them."""
     if not maker or maker.primitive is not lax.pad_p or any(axis.stride * axis.dilation > 1 for axis in axes):
         return None
@@ -95,7 +103,7 @@ def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None) -> Replacement 
     )
     if math.prod(axis.shifts for axis in pooled) > _MAX_TAPS:
         return None
-    return Replacement(functools.partial(_spread_evenly, pooled), [y])
+    return _as_stored(_spread_evenly, pooled, [y], graph)
 
 
 def pool(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
@@ -103,18 +111,18 @@ def pool(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     axes = _axes(x.aval, equation.outvars[0].aval, equation.params)
     if not axes or isinstance(x, core.Literal) or max(equation.params["base_dilation"]) > 1:
         return None
-    if kind == "sum" and (gradient := _sum_gradient(axes, graph.maker(x))):
+    if kind == "sum" and (gradient := _sum_gradient(axes, graph.maker(x), graph)):
         return gradient
     if max(axis.taps for axis in axes) > _MAX_TAPS or (kind == "sum" and _in_two(axes)):
         return None
-    return Replacement(functools.partial(_pool, tuple(axes), kind), [x])
+    return _as_stored(functools.partial(_pool, kind), axes, [x], graph)
 
 
-def pool_gradient(equation: core.JaxprEqn, _: Graph) -> Replacement | None:
+def pool_gradient(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     y, x = equation.invars
     axes = _axes(x.aval, y.aval, equation.params)
     if not axes or max(axis.taps for axis in axes) > _MAX_TAPS:
         return None
-    return Replacement(
-        functools.partial(_spread_to_winners, tuple(axes), equation.params["select_prim"]), [y, x]
+    return _as_stored(
+        functools.partial(_spread_to_winners, equation.params["select_prim"]), axes, [y, x], graph
     )

@@ -1,6 +1,7 @@
 """Evaluate a jaxpr with some of its equations replaced."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,9 +10,10 @@ from jax.extend import core
 from jflaxit.fastcpu.bits import random_bits
 from jflaxit.fastcpu.convolution import convolution
 from jflaxit.fastcpu.dense import dot_general
-from jflaxit.fastcpu.graph import Graph, Replacement, Rules
+from jflaxit.fastcpu.graph import Graph, Orders, Replacement, Rules
 from jflaxit.fastcpu.lookup import gather, scatter_add
 from jflaxit.fastcpu.loops import scan
+from jflaxit.fastcpu.ordering import ELEMENTWISE, elementwise
 from jflaxit.fastcpu.pooling import pool, pool_gradient
 from jflaxit.fastcpu.sums import reduce_sum
 
@@ -28,7 +30,11 @@ _RULES: Rules = {
     "scatter-add": scatter_add,
     "scan": scan,
 }
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "scan", "while", "cond"}
+#: With the parameter that holds the function.
+_PLAIN_CALLS = {"jit": "jaxpr"} | dict.fromkeys(
+    ["closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr"
+)
+_CALLS = {*_PLAIN_CALLS, "remat2", "scan", "while", "cond"}
 
 
 def _has_rule(equation: core.JaxprEqn, rules: Rules) -> bool:
@@ -56,28 +62,43 @@ def _rewritten(param: Any, rules: Rules) -> Any:
     return param if new.consts else new.jaxpr  # An open jaxpr has no place for constants.
 
 
-def _applied(replacement: Replacement, operands: list[Any], rules: Rules) -> list[Any]:
-    if replacement.is_final:
-        return jax.tree.leaves(replacement.function(*operands))
-    return evaluate(jax.make_jaxpr(replacement.function)(*operands), *operands, rules=rules)
+def _applied(replacement: Replacement, graph: Graph, rules: Rules) -> list[Any]:
+    operands = graph.read(replacement.operands)
+    if not replacement.is_final:
+        return evaluate(jax.make_jaxpr(replacement.function)(*operands), *operands, rules=rules)
+    results = jax.tree.leaves(replacement.function(*operands))
+    if replacement.order:
+        graph.orders[id(results[0])] = results[0], replacement.order
+    return results
+
+
+def _without_a_rule(equation: core.JaxprEqn, graph: Graph, rules: Rules) -> list[Any]:
+    primitive, params, operands = equation.primitive, equation.params, graph.read(equation.invars)
+    if primitive.name in _PLAIN_CALLS and not equation.effects and any(map(graph.order, equation.invars)):
+        # Such as an activation function, which is to see how its input is stored.
+        return _evaluate(params[_PLAIN_CALLS[primitive.name]], operands, rules, graph.orders)
+    if primitive.name in _CALLS:
+        params = {name: _rewritten(param, rules) for name, param in params.items()}
+    result = primitive.bind(*operands, **primitive.get_bind_params(params))
+    return result if primitive.multiple_results else [result]
+
+
+def _evaluate(closed: core.ClosedJaxpr, args: Sequence[Any], rules: Rules, orders: Orders) -> list[Any]:
+    graph = Graph(closed, args, orders)
+    for equation in closed.jaxpr.eqns:
+        name, variables = equation.primitive.name, equation.outvars
+        rule = rules.get(name, elementwise if name in ELEMENTWISE else None) if variables else None
+        if rule and graph.is_computed(variables[0]):
+            continue
+        with equation.ctx.manager:
+            if replacement := rule(equation, graph) if rule else None:
+                variables, results = [*variables, *replacement.also], _applied(replacement, graph, rules)
+            else:
+                results = _without_a_rule(equation, graph, rules)
+        graph.values.update(zip(variables, results, strict=True))
+    return graph.read(closed.jaxpr.outvars)
 
 
 def evaluate(closed: core.ClosedJaxpr, *args: Any, rules: Rules = _RULES) -> list[Any]:
     """What `jaxpr_as_fun(closed)(*args)` returns, up to rounding. Call it under `jax.jit`, for a CPU."""
-    graph = Graph(closed, args)
-    for equation in closed.jaxpr.eqns:
-        primitive, params, variables = equation.primitive, equation.params, equation.outvars
-        rule = rules.get(primitive.name) if variables else None
-        if rule and graph.is_computed(variables[0]):
-            continue
-        with equation.ctx.manager:
-            if replacement := rule and rule(equation, graph):
-                results = _applied(replacement, graph.read(replacement.operands), rules)
-                variables = [*variables, *replacement.also]
-            else:
-                if primitive.name in _CALLS:
-                    params = {name: _rewritten(param, rules) for name, param in params.items()}
-                result = primitive.bind(*graph.read(equation.invars), **primitive.get_bind_params(params))
-                results = result if primitive.multiple_results else [result]
-        graph.values.update(zip(variables, results, strict=True))
-    return graph.read(closed.jaxpr.outvars)
+    return _evaluate(closed, args, rules, {})

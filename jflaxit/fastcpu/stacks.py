@@ -6,25 +6,24 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jflaxit.fastcpu.windows import VECTOR, total, written_out
+from jflaxit.fastcpu.transposing import in_row_order
+from jflaxit.fastcpu.windows import TERMS, VECTOR, total, written_out
 
-# As many multiply-adds are written out in one loop.
-_TERMS = 32
 # Mixed precision leaves these products alone: the way back from Winograd's points would magnify its rounding.
 exact_product = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 def times(x: jax.Array, w: jax.Array) -> jax.Array:
     """`x @ w`."""
-    if w.shape[2] != VECTOR or w.shape[1] > _TERMS:
+    if w.shape[2] != VECTOR or w.shape[1] > TERMS:
         return exact_product("pti,pio->pto", x, w)
-    w = written_out(w.ravel()).reshape(w.shape)  # Flat, since XLA may otherwise store it transposed.
+    w = in_row_order(w)
     return written_out(total(x[..., i, None] * w[:, None, i] for i in range(w.shape[1])))
 
 
 def transposed_times(x: jax.Array, y: jax.Array) -> jax.Array:
     """`x.mT @ y`."""
-    if y.shape[2] != VECTOR or x.shape[2] > _TERMS or x.shape[1] % _TERMS:
+    if y.shape[2] != VECTOR or x.shape[2] > TERMS or x.shape[1] % TERMS:
         return exact_product("pta,ptb->pab", x, y)
-    x, y = (each.reshape(len(each), -1, _TERMS, each.shape[2]) for each in (x, y))
-    return written_out(total(x[:, :, t, :, None] * y[:, :, t, None] for t in range(_TERMS))).sum(1)
+    x, y = (each.reshape(len(each), -1, TERMS, each.shape[2]) for each in (x, y))
+    return written_out(total(x[:, :, t, :, None] * y[:, :, t, None] for t in range(TERMS))).sum(1)

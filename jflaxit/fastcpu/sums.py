@@ -1,19 +1,32 @@
-"""The sums of a normalization and its gradient, vectorized and without writing out what they sum."""
+"""Large sums, such as a normalization's and its gradient's, vectorized and with few terms written out."""
 
 import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu.graph import Graph, Replacement
-from jflaxit.fastcpu.windows import written_out
+from jflaxit.fastcpu.graph import Graph, Order, Replacement
+from jflaxit.fastcpu.stacks import exact_product
+from jflaxit.fastcpu.windows import total, written_out
 
 # A smaller array stays in the nearest caches.
 _MIN_SIZE = 1 << 16
-_SHORT_AXIS = 32
+_FEW_TERMS, _SHORT_AXIS, _LONG_ROW = 4, 32, 1 << 14
+
+
+def sum_of_rows(x: jax.Array, axes: int = 1) -> jax.Array:
+    """Over the first `axes`. If the rest is long, JAX 0.10 takes fifty times as long as for a product."""
+    rows = x.reshape(math.prod(x.shape[:axes]), -1)
+    if rows.shape[1] < _LONG_ROW or len(rows) == 1:
+        return x.sum(range(axes))
+    # XLA would turn the product with a single row back into a sum.
+    ones = written_out(jnp.ones((2, len(rows)), x.dtype))
+    return written_out(exact_product("tr,rc->tc", ones, rows))[0].reshape(x.shape[axes:])
 
 
 def _made_by(primitive: core.Primitive, atom: Any, graph: Graph) -> list[Any]:
@@ -41,13 +54,31 @@ def _by_channel_first(axes: tuple[int, ...], x: jax.Array) -> jax.Array:
     return sums.reshape(*sums.shape[:-1], *x.shape[-2:]).sum(-1)
 
 
+def _of_slices(axes: tuple[int, ...], x: jax.Array) -> jax.Array:
+    """Such as the gradient of a `repeat`. As a reduction, it would store each step of what computes `x`."""
+    x = jnp.moveaxis(x, axes, range(len(axes)))
+    return total(x[index] for index in np.ndindex(x.shape[: len(axes)]))
+
+
+def _as_stored(axes: tuple[int, ...], order: Order, x: jax.Array) -> jax.Array:
+    sums = x.transpose(order).sum([order.index(axis) for axis in axes], keepdims=True)
+    return sums.transpose(np.argsort(order)).squeeze(axes)
+
+
 def reduce_sum(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     summed: Any = equation.invars[0]
     shape, axes = summed.aval.shape, tuple(equation.params["axes"])
     if summed.aval.dtype != jnp.float32 or summed.aval.size < _MIN_SIZE:
         return None
 
+    if order := graph.order(summed):
+        return Replacement(functools.partial(_as_stored, axes, order), [summed])
+
     last = len(shape) - 1
+    if last not in axes and 1 < math.prod(shape[axis] for axis in axes) <= _FEW_TERMS:
+        return Replacement(functools.partial(_of_slices, axes), [summed])
+    if sorted(axes) == [*range(len(axes))] and math.prod(shape[len(axes) :]) >= _LONG_ROW:
+        return Replacement(functools.partial(sum_of_rows, axes=len(axes)), [summed])
     if last in axes and last - 1 not in axes and len(axes) > 1 and shape[-1] < _SHORT_AXIS:
         return Replacement(functools.partial(_by_channel_first, axes), [summed])
 

@@ -1,15 +1,16 @@
 """The products of a layer with as few input channels as a picture has."""
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jflaxit.fastcpu import patches
-from jflaxit.fastcpu.layer import Layer
+from jflaxit.fastcpu.correlation import correlate
+from jflaxit.fastcpu.layer import Layer, kernel_by_phase
 from jflaxit.fastcpu.turns import Arrays, Results, images_at_once, in_turns
-from jflaxit.fastcpu.windows import taps, total, written_out
+from jflaxit.fastcpu.windows import VECTOR, join_phases, pad, stored_if_long, taps, total, written_out
 
 _ELEMENTS_AT_ONCE = 1 << 21
-# XLA computes a result again for each of its uses, which is quicker than storing it up to this many terms.
-_FEW_TERMS = 16
 
 
 def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
@@ -17,10 +18,27 @@ def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
     weights = w.reshape(layer.taps, layer.before, layer.after)
     windows = enumerate(taps(x, layer.axes))
     y = total(tap[..., c : c + 1] * weights[index, c] for index, tap in windows for c in range(layer.before))
-    return y if layer.taps * layer.before <= _FEW_TERMS else written_out(y)
+    return stored_if_long(y, layer.taps * layer.before)
+
+
+def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
+    """Each channel and position within a stride is added up as an image of its own, along whole rows."""
+    (rows, columns), w = layer.plane, kernel_by_phase(layer, w)
+    sent = written_out(jnp.einsum("ko,po->kp", w.reshape(-1, layer.after), y.reshape(-1, layer.after)))
+    sent = sent.reshape(*w.shape[:-1], *y.shape[:-1])
+
+    def shifted(down: int, across: int) -> jax.Array:
+        widths = [(down, rows.shifts - 1 - down), (across, columns.shifts - 1 - across)]
+        return pad(sent[down, :, across], [(0, 0)] * 4 + widths)
+
+    x = written_out(total(shifted(*shift) for shift in np.ndindex(rows.shifts, columns.shifts)))
+    return written_out(join_phases(x.transpose(3, 4, 0, 5, 1, 2), layer.axes))
 
 
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
+    if layer.after == VECTOR:  # XLA's product runs at half speed where a result's row is a single vector.
+        return correlate(*layer.plane, x.swapaxes(2, 3)[..., None], y[:, :, None]).swapaxes(1, 2)
+
     def compute(few: Layer, arrays: Arrays) -> Results:
         return {"kernel_gradient": patches.kernel_gradient(few, **arrays)}
 

@@ -12,6 +12,9 @@ from jax import lax
 
 #: The float32 values in an AVX-512 register.
 VECTOR = 16
+#: As many multiply-adds are written out in one loop.
+TERMS = 32
+_FEW_TERMS, _CHAINS = 16, 4
 
 
 class Axis(NamedTuple):
@@ -55,12 +58,21 @@ class Axis(NamedTuple):
 
 
 def total(terms: Iterable[jax.Array]) -> jax.Array:
+    """Each addition waits for the one before, so a long sum runs as several chains."""
+    terms = list(terms)
+    if len(terms) > _FEW_TERMS:
+        terms = [functools.reduce(operator.add, terms[first::_CHAINS]) for first in range(_CHAINS)]
     return functools.reduce(operator.add, terms)
 
 
 def written_out(x: jax.Array) -> jax.Array:
     """`x`, computed once and stored, where XLA would compute each element again for each of its uses."""
     return lax.optimization_barrier(x)
+
+
+def stored_if_long(x: jax.Array, terms: int) -> jax.Array:
+    """A short sum is quicker computed again for each of its uses."""
+    return written_out(x) if terms > _FEW_TERMS else x
 
 
 def pad(x: jax.Array, widths: Iterable[tuple[int, int]], fill: float = 0) -> jax.Array:

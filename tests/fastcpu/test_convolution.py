@@ -11,6 +11,7 @@ from jax import lax
 
 from jflaxit.fastcpu import (
     COMPILER_OPTIONS,
+    batch_last,
     choice,
     depthwise,
     direct,
@@ -30,7 +31,9 @@ LAYOUTS = {
 
 
 @st.composite
-def layers(draw, channels, groups=(1,), dilations=(1, 1, 2), largest_kernel=4, ranks=(2, 2, 1)):
+def layers(
+    draw, channels, groups=(1,), dilations=(1, 1, 2), largest_kernel=4, largest_step=3, ranks=(2, 2, 1)
+):
     """A convolution and the shapes of its operands."""
     rank = draw(st.sampled_from(ranks))
 
@@ -38,7 +41,7 @@ def layers(draw, channels, groups=(1,), dilations=(1, 1, 2), largest_kernel=4, r
         return draw(st.tuples(*[values] * rank))
 
     size, kernel = per_axis(st.integers(1, 9)), per_axis(st.integers(1, largest_kernel))
-    steps, ones = per_axis(st.integers(1, 3)), (1,) * rank
+    steps, ones = per_axis(st.integers(1, largest_step)), (1,) * rank
     strides, holes = draw(st.sampled_from([(steps, ones), (ones, steps), (ones, ones)]))
     padding = per_axis(st.tuples(st.integers(-1, 3), st.integers(-1, 3)))
     dilation, count = per_axis(st.sampled_from(dilations)), draw(st.sampled_from(groups))
@@ -77,8 +80,9 @@ def check_form(form, case):
     """Shapes this small would never be given to some of the forms."""
 
     def choose(product, **_):
-        fits = {winograd: winograd.fits(product.layer), patches: not product.layer.is_dilated, direct: True}
-        return form if fits[form] else direct
+        layer = product.layer
+        fits = {winograd: winograd.fits(layer), patches: not layer.is_dilated, batch_last: layer.phases == 1}
+        return form if fits.get(form) else direct
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choice, "choose", choose)
@@ -105,6 +109,12 @@ def test_winograd_gives_xlas_values_and_gradients(case):
 @given(layers([(2, 3), (8, 3)], dilations=(1,), largest_kernel=3))
 def test_patches_give_xlas_values_and_gradients(case):
     check_form(patches, case)
+
+
+@few
+@given(layers([(1, 3), (3, 2), (10, 2)], largest_step=1))
+def test_layers_with_the_batch_last_give_xlas_values_and_gradients(case):
+    check_form(batch_last, case)
 
 
 @few
@@ -137,8 +147,8 @@ def test_volumes_give_xlas_values_and_gradients(case):
     check(case)
 
 
-@settings(few, max_examples=6)
-@given(layers([(1, 16), (3, 16)], largest_kernel=3))
+@few
+@given(layers([(1, 16), (3, 16), (3, 24), (16, 3)], largest_kernel=3))
 def test_layers_on_pictures_give_xlas_values_and_gradients_in_turns(case):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(thin, "_ELEMENTS_AT_ONCE", 1)
@@ -212,7 +222,7 @@ def test_any_batch_in_turns_of_any_size_gives_xlas_values_and_gradients(batch, a
 @pytest.mark.parametrize(("batch", "images", "loops"), [(5, 1, 0), (35, 2, 1)])
 def test_a_pictures_kernel_gradient_goes_in_turns(batch, images, loops, monkeypatch):
     monkeypatch.setattr(thin, "_ELEMENTS_AT_ONCE", 1)
-    shapes = (batch, 6, 7, 3), (3, 3, 3, 16)
+    shapes = (batch, 6, 7, 3), (3, 3, 3, 24)
     assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
     text = rewritten(with_gradients(conv), *shapes)
     assert text.count("scan[") == loops and f"f32[{images},6,7,3]" in text
@@ -247,6 +257,9 @@ def test_a_kernel_larger_than_its_image_is_not_exchanged_with_it(monkeypatch):
         ([(2, 6, 7, 9), (2, 2, 9, 5)], {"stride": 2}, {patches}),
         ([(2, 9, 8, 4), (5, 5, 1, 4)], {"feature_group_count": 4, "stride": 2}, {depthwise}),
         ([(2, 9, 8, 2), (5, 4, 1, 4)], {"feature_group_count": 2, "rhs_dilation": (2, 1)}, {depthwise}),
+        ([(2, 3, 67, 4), (3, 5, 1, 4)], {"feature_group_count": 4, "stride": 2}, {depthwise}),
+        ([(2, 11, 7, 4), (3, 3, 1, 4)], {"feature_group_count": 4}, {depthwise}),
+        ([(2, 1, 41, 3), (1, 31, 1, 3)], {"feature_group_count": 3}, {depthwise}),
         ([(8, 8, 8, 64), (3, 3, 4, 64)], {"feature_group_count": 16}, {grouped, winograd}),
     ],
 )
@@ -314,3 +327,38 @@ def test_integers_empty_batches_and_very_deep_kernels_keep_xlas_form(layer, dtyp
 )
 def test_narrow_layers_give_xlas_values_and_gradients(shapes):
     assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(
+    ("activation", "reducer", "fill"), [(jax.nn.elu, lax.max, -np.inf), (jax.nn.silu, lax.add, 0.0)]
+)
+def test_a_narrow_network_keeps_its_batch_last_from_layer_to_layer(layout, activation, reducer, fill):
+    def arranged(**sizes):
+        return tuple(sizes.get(axis, 1) for axis in layout)
+
+    @with_gradients
+    def network(x, first, second):
+        for w in (first, second):
+            x = lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=(layout, "HWIO", layout))
+            centred = x - x.mean([layout.index(axis) for axis in "NHW"], keepdims=True)
+            x = lax.reduce_window(activation(centred), fill, reducer, *[arranged(H=2, W=3)] * 2, "VALID")
+        return x
+
+    shapes = arranged(N=32, H=16, W=24, C=2), (3, 3, 2, 7), (3, 3, 7, 5)
+    assert forms_of(network, *shapes) == [batch_last] * 6
+    x, first, second = map(normal, shapes)
+    assert_equal_to_xla(network, x, first / 8, second / 8, tolerance=1e-4)
+    step = jax.jit(fast(network), compiler_options=COMPILER_OPTIONS).lower(x, first, second).compile()
+    # The first layer's outputs are never stored in the network's own order.
+    stored = step.as_text().split("ENTRY")[1]
+    assert "f32[16,7,24,32]" in stored
+    assert f"f32[{','.join(map(str, arranged(N=32, H=16, W=24, C=7)))}]" not in stored
+
+
+@pytest.mark.parametrize(
+    ("shapes", "groups"), [([(16, 5, 6, 3), (5, 5, 3, 4)], 1), ([(2, 5, 6, 3), (3, 3, 1, 3)], 3)]
+)
+def test_forms_that_loop_work_where_integers_have_64_bits(shapes, groups):
+    with jax.enable_x64(True):
+        assert_equal_to_xla(with_gradients(partial(conv, feature_group_count=groups)), *map(normal, shapes))

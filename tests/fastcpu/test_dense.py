@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 from jflaxit.fastcpu import stacks
+from jflaxit.fastcpu.transposing import transposed
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 
 @pytest.mark.parametrize(
-    ("inputs", "kernel"), [((40, 3), (3, 5)), ((4, 9, 5), (5, 3)), ((4, 9, 3), (3, 2, 4)), ((40, 3), (3,))]
+    ("inputs", "kernel"),
+    [((40, 3), (3, 5)), ((4, 9, 5), (5, 3)), ((4, 9, 3), (3, 2, 4)), ((40, 3), (3,)), ((8, 3), (3, 20))]
+    + [((*rows, 128), (128, 512)) for rows in [(), (1,), (2, 3)]],
 )
 def test_a_dense_layer_has_xlas_gradients(inputs, kernel):
     layer, operands = with_gradients(lambda x, w: jnp.tensordot(x, w, 1)), (normal(inputs), normal(kernel))
@@ -23,3 +26,8 @@ def test_stacks_of_narrow_products_equal_numpys(rows, before, after):
     x, w, y = normal((3, rows, before)), normal((3, before, after)), normal((3, rows, after))
     np.testing.assert_allclose(jax.jit(stacks.times)(x, w), x @ w, atol=1e-4)
     np.testing.assert_allclose(jax.jit(stacks.transposed_times)(x, y), x.swapaxes(1, 2) @ y, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(17, 256), (3, 20, 128), (5, 128), (40, 30)])
+def test_a_transposition_in_blocks_equals_numpys(shape):
+    np.testing.assert_array_equal(jax.jit(transposed)(normal(shape)), normal(shape).swapaxes(-1, -2))

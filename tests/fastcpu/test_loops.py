@@ -82,3 +82,15 @@ def test_a_loop_that_saves_memory_keeps_its_products(monkeypatch):
     assert products_in_loops(chunked, *operands) == [0]
     monkeypatch.setattr(loops, "_MAX_KEPT_ELEMENTS", 300)
     assert products_in_loops(chunked, *operands) == [1]
+
+
+def test_a_weight_is_transposed_once_for_all_steps():
+    @with_gradients
+    def loop(start, w):
+        return lax.scan(lambda h, _: (jnp.tanh(h @ w), h), start, length=3)[1]
+
+    operands = normal((2, 5)), normal((5, 5)) / 3
+    assert_equal_to_xla(loop, *operands)
+    _, steps = (each for each in jax.make_jaxpr(fast(loop))(*operands).eqns if each.primitive.name == "scan")
+    products = [each for each in steps.params["jaxpr"].eqns if each.primitive.name == "dot_general"]
+    assert [each.params["dimension_numbers"][0] for each in products] == [((1,), (0,))]

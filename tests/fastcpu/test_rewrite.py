@@ -57,7 +57,7 @@ def test_a_callback_still_runs():
 @pytest.mark.parametrize("channels", [2, 128])
 def test_a_repeated_convolution_is_computed_once(channels):
     def operations(function):
-        shapes = (64, 8, 8, channels), (3, 3, channels, channels)
+        shapes = (64 if channels > 2 else 8, 8, 8, channels), (3, 3, channels, channels)
         step = jax.jit(fast(function)).lower(*(jax.ShapeDtypeStruct(each, jnp.float32) for each in shapes))
         return step.compile().as_text().count(" dot(" if channels > 2 else " convolution(")
 

@@ -1,0 +1,70 @@
+"""The products of a layer with few channels, as multiply-adds on vectors that run along the batch."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jflaxit.fastcpu.correlation import correlate
+from jflaxit.fastcpu.layer import Layer, mirror
+from jflaxit.fastcpu.transposing import in_row_order, transposed
+from jflaxit.fastcpu.windows import TERMS, pad, total, written_out
+
+# From NHWC to the order in memory, and back. A row's channels stay together in the nearest cache.
+_STORED, _RESTORED = (1, 3, 2, 0), (3, 0, 2, 1)
+
+
+def stored_order(axes: Sequence[int]) -> tuple[int, ...]:
+    """For an array whose batch, spatial and channel axes are these."""
+    batch, *rows, columns, channels = axes
+    return *rows, channels, columns, batch
+
+
+def moved(x: jax.Array, order: Sequence[int]) -> jax.Array:
+    """The same array, stored in that order."""
+    batch = order[-1]
+    x = jnp.moveaxis(x, batch, 0)
+    x = transposed(in_row_order(x).reshape(len(x), -1)).reshape(*x.shape[1:], -1)
+    return in_row_order(jnp.moveaxis(x, -1, batch).transpose(order)).transpose(np.argsort(order))
+
+
+def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
+    (rows, columns), batch = layer.plane, layer.batch
+    x = pad(x.transpose(_STORED), [(rows.low, rows.high), (0, 0), (columns.low, columns.high), (0, 0)])
+    x = written_out(written_out(x).reshape(*x.shape[:2], -1))
+    at_once = max(n for n in range(1, max(TERMS // layer.taps, 1) + 1) if layer.before % n == 0)
+    size = rows.outputs, 1, columns.outputs * batch
+
+    def channels(first: jax.Array | int, weights: jax.Array) -> jax.Array:
+        return total(
+            lax.dynamic_slice(
+                x,
+                (row * rows.dilation, first + channel, column * columns.dilation * batch),
+                size,
+                allow_negative_indices=False,
+            )
+            * weights[channel, row, column, :, None]
+            for channel in range(at_once)
+            for row in range(rows.taps)
+            for column in range(columns.taps)
+        )
+
+    w = w.transpose(2, 0, 1, 3).reshape(-1, at_once, rows.taps, columns.taps, layer.after)
+    if len(w) == 1:
+        y = channels(0, w[0])
+    else:
+        y = jnp.zeros((rows.outputs, layer.after, size[2]), x.dtype)
+        turns = jnp.arange(0, layer.before, at_once), w
+        y, _ = lax.scan(lambda y, turn: (y + channels(turn[0], written_out(turn[1])), None), y, turns)
+    return written_out(written_out(y).reshape(*y.shape[:2], -1, batch)).transpose(_RESTORED)
+
+
+def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
+    return forward(layer.mirrored(), y, mirror(w, 1))
+
+
+def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
+    x, y = x.transpose(_STORED)[None, :, :, None], y.transpose(_STORED)[None, :, None]
+    return correlate(*layer.plane, x, y).sum(-1).transpose(0, 3, 1, 2)
