@@ -241,3 +241,57 @@ def test_a_parameter_that_is_reached_late_moves_as_in_pytorch(name, arguments):
         optimizer.step()
     for ours, weight in zip(net.parameters(), theirs, strict=True):
         np.testing.assert_allclose(ours, weight.detach(), atol=1e-5)
+
+
+class Spectral(nnx.Module):
+    def __init__(self):
+        self.gains = nnx.Param(jnp.full(3, 0.5 + 0.1j, jnp.complex64))
+
+    def __call__(self, x):
+        return jnp.fft.irfft(jnp.fft.rfft(x) * self.gains[...], 5)[:, :3] * jnp.arange(3)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "RMSprop", "Adagrad"])
+def test_complex_weights_train_as_in_pytorch(tmp_path, name):
+    import torch
+
+    opt = {"optimizer": name, "lr": 0.02, "weight_decay": 0.1}
+    trainer = classifier(tmp_path, epochs=5, module=Spectral(), data=in_order(8), opt=opt)
+    trainer.train()
+    gains = torch.full((3,), 0.5 + 0.1j, requires_grad=True)
+    optimizer, (x, y) = (
+        getattr(torch.optim, name)([gains], lr=0.02, weight_decay=0.1),
+        map(torch.tensor, blobs(8)),
+    )
+    for _ in range(5):
+        optimizer.zero_grad()
+        scores = torch.fft.irfft(torch.fft.rfft(x) * gains, 5)[:, :3] * torch.arange(3)
+        torch.nn.functional.cross_entropy(scores, y).backward()
+        optimizer.step()
+    np.testing.assert_allclose(trainer.net.module.gains[...], gains.detach(), atol=1e-5)
+
+
+def test_a_rule_that_keeps_its_rate_in_its_state_follows_schedules_and_decay(tmp_path):
+    def trained(name, rule):
+        opt = {"optimizer": rule, "lr": optax.linear_schedule(0.1, 0.01, 6), "lr_decay": 0.5}
+        trainer = classifier(tmp_path / name, opt=opt)
+        trainer.train()
+        return weights(trainer.net)
+
+    injected = trained("a", lambda rate: optax.chain(optax.inject_hyperparams(optax.adam)(rate)))
+    assert_same(injected, trained("b", optax.adam), 1e-5)
+
+
+def test_a_rule_that_needs_the_loss_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="needs more than gradients"):
+        classifier(tmp_path, opt={"optimizer": "lbfgs"}).train()
+
+
+@pytest.mark.parametrize("name", ["layers.0", "layers.1.body", nnx.PathContains("twin")])
+def test_a_shared_weight_is_frozen_by_any_of_its_names(name):
+    first, second = Net(), Net(seed=1)
+    second.body = second.twin = first.body
+    net = Model(nnx.Sequential(first, second), verbose=False)
+    trained = Optimizer(net.parameters(), "SGD", lr=0.1, freeze=name).params
+    assert len(trained) and not any("body" in member.name for member in trained.members)

@@ -1,5 +1,6 @@
 """A selection of parameters, as `Model.parameters()` gives it and `Optimizer` takes it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +9,7 @@ import jax
 from flax import nnx
 
 from jflaxit.errors import ConfigError
-from jflaxit.model.binding import WeightCell
+from jflaxit.model.binding import Path, WeightCell, dotted
 
 if TYPE_CHECKING:
     from jflaxit.model.model import Model
@@ -59,7 +60,15 @@ class Parameters:
         if isinstance(selector, list | tuple):
             cells = {id(m.cell) for each in selector for m in self.picked_by(each).members}
             return Parameters([member for member in self.members if id(member.cell) in cells])
-        picked = [member for member in self.members if _picks(selector, member)]
+        paths: dict[int, list[Path]] = defaultdict(list)
+        for model in self.models:
+            for path, variable in _every_way(model.binding.module):
+                paths[id(variable)].append(path)
+        picked = [
+            member
+            for member in self.members
+            if any(_picks(selector, member, path) for path in [member.path, *paths[id(member.cell.leaf)]])
+        ]
         if not picked:
             names = ", ".join(member.name for member in self.members[:20])
             raise ConfigError(
@@ -73,12 +82,22 @@ class Parameters:
         return Parameters([member for member in self.members if id(member.cell) not in dropped])
 
 
-def _picks(selector: Any, member: Parameter) -> bool:
+def _every_way(node: Any, path: Path = (), within: tuple[int, ...] = ()) -> Iterator[tuple[Path, Any]]:
+    """Flax names a shared variable by the first way to it alone."""
+    if isinstance(node, nnx.Variable):
+        yield path, node
+    elif isinstance(node, nnx.Pytree | dict | list | tuple) and id(node) not in within:
+        members = vars(node) if isinstance(node, nnx.Pytree) else node
+        for key, member in members.items() if isinstance(members, dict) else enumerate(members):
+            yield from _every_way(member, (*path, key), (*within, id(node)))
+
+
+def _picks(selector: Any, member: Parameter, path: Path) -> bool:
     if isinstance(selector, str):
-        return fnmatchcase(member.name, selector) or fnmatchcase(member.name, selector + ".*")
+        return fnmatchcase(dotted(path), selector) or fnmatchcase(dotted(path), selector + ".*")
     if isinstance(selector, Parameters):
         return any(member.cell is other.cell for other in selector.members)
-    return bool(nnx.filterlib.to_predicate(selector)(member.path, member.cell.leaf))
+    return bool(nnx.filterlib.to_predicate(selector)(path, member.cell.leaf))
 
 
 def _as_list(_: None, arrays: Any) -> Any:

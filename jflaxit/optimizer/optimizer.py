@@ -13,6 +13,7 @@ import optax
 from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError, HookError
 from jflaxit.model import Parameters
+from jflaxit.optimizer.applying import apply_rule
 from jflaxit.optimizer.lookup import Factory, find_rule
 from jflaxit.optimizer.pytorch_rules import one_minus_power
 from jflaxit.positions import checked_positions, fires_at, next_position
@@ -201,7 +202,9 @@ class Optimizer:
                     "Make a new Optimizer after changing a network's layers."
                 )
         averages = {name: cell.value for name, cell in self.averages.items()}
-        named = [dict(zip(self._names, each, strict=True)) for each in (map(_widened, grads), reached)]
+        # JAX's gradient of a complex weight is the conjugate of the direction of ascent.
+        ascents = [_widened(grad.conj() if jnp.iscomplexobj(grad) else grad) for grad in grads]
+        named = [dict(zip(self._names, each, strict=True)) for each in (ascents, reached)]
         step = self._gather if self._accumulate > 1 else self._apply
         weights, averages, self.state.value = step(weights, averages, self.state.value, *named)
         for name, cell in cells.items():
@@ -233,7 +236,9 @@ class Optimizer:
         if self._clip_norm:
             scale = jnp.minimum(1, self._clip_norm / (optax.tree.norm(grads) + 1e-6))
             grads = {name: grad * scale.astype(grad.dtype) for name, grad in grads.items()}
-        changes, rule = self._build(self.lr).update(grads, state["rule"], jax.tree.map(_widened, weights))
+        changes, rule = apply_rule(
+            self._build(self.lr), grads, state["rule"], jax.tree.map(_widened, weights)
+        )
         moved: Any = optax.apply_updates(weights, changes)
         weights = {name: jnp.where(reached[name], moved[name], weights[name]) for name in weights}
 

@@ -30,7 +30,9 @@ def _rule(
     _require(weight_decay=weight_decay)
 
     def init(params: Any) -> Any:
-        filled = {k: {b: jnp.full_like(p, fill) for b, fill in buffers.items()} for k, p in params.items()}
+        filled = {
+            k: {b: jnp.full_like(_as_real(p), fill) for b, fill in buffers.items()} for k, p in params.items()
+        }
         # Each parameter counts its own updates, since the loss may reach it only later.
         return {"count": {name: jnp.zeros((), jnp.int32) for name in params}, "buffers": filled}
 
@@ -42,13 +44,19 @@ def _rule(
             grad = -grad if maximize else grad
             if weight_decay and not decoupled:
                 grad = grad + weight_decay * params[name]
-            step = direction(grad, kept[name], count[name])
+            step = direction(_as_real(grad), kept[name], count[name])
+            step = jax.lax.complex(step[0], step[1]) if jnp.iscomplexobj(grad) else step
             if weight_decay and decoupled:
                 step = step + weight_decay * params[name]
             updates[name] = -learning_rate * step
         return updates, {"count": count, "buffers": kept}
 
     return optax.GradientTransformation(init, update)
+
+
+def _as_real(array: jax.Array) -> jax.Array:
+    """The two parts of a complex weight have moments of their own."""
+    return jnp.stack([array.real, array.imag]) if jnp.iscomplexobj(array) else array
 
 
 def _require(below: float = math.inf, **values: float) -> None:
