@@ -9,9 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 
 from jflaxit.checks import holds_numbers
 from jflaxit.devices import is_key
+from jflaxit.model.binding import belongs_to_a_model
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "deque": deque}
 
@@ -35,13 +37,18 @@ def encode(value: Any, arrays: list[Any], admits: Callable[[Any], bool] = lambda
             return [kind, [inner(member) for member in value]]
     if isinstance(value, dict):
         return ["dict", [[inner(key), inner(member)] for key, member in value.items()]]
+    if isinstance(value, nnx.State):
+        return ["flax_state", inner(value.raw_mapping)]
+    if is_own_variable(value):
+        return ["variable", inner(value.get_raw_value()), type(value).__name__]
     if isinstance(value, np.random.Generator):
         return ["generator", inner(value.bit_generator.state)]
     if isinstance(value, np.random.RandomState) or value is np.random:
         return ["random_state", inner(value.get_state())]
     if isinstance(value, random.Random) or value is random:
         return ["random", inner(value.getstate())]
-    if admits(value) and hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+    has_methods = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    if admits(value) and has_methods and not isinstance(value, nnx.Rngs):  # Those have every attribute.
         return ["state_dict", inner(value.state_dict())]
     if admits(value) and (attributes := attributes_of(value)):
         # What cannot be saved, such as a function or a model, is the constructor's to set.
@@ -51,6 +58,11 @@ def encode(value: Any, arrays: list[Any], admits: Callable[[Any], bool] = lambda
                 saved[name] = encode(member, arrays, lambda other: other is not value and admits(other))
         return ["object", saved]
     raise UnsavableError(type(value).__name__)
+
+
+def is_own_variable(value: Any) -> bool:
+    """A Flax variable that is not saved as part of a Model."""
+    return isinstance(value, nnx.Variable) and not belongs_to_a_model(value)
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -94,6 +106,10 @@ def decode(encoded: Any, arrays: list[Any], current: Any) -> Any:
         current.clear()
         current.update(entries)
         return current
+    if kind == "flax_state":
+        return nnx.State(decode(content, arrays, None))
+    if kind == "variable":
+        return _variable(decode(content, arrays, None), encoded[2], current)
     if kind == "key":
         return jax.random.wrap_key_data(arrays[content], impl=encoded[2])
     if kind in ("jax", "numpy", "scalar"):
@@ -103,6 +119,16 @@ def decode(encoded: Any, arrays: list[Any], current: Any) -> Any:
             return current
         return jnp.asarray(array) if kind == "jax" else array if kind == "numpy" else array[()]
     return _load_into(kind, content, arrays, current)
+
+
+def _variable(value: Any, class_name: str, current: Any) -> nnx.Variable:
+    if is_own_variable(current):
+        current.set_raw_value(value)
+        return current
+    classes: list[Any] = [nnx.Variable]
+    for cls in classes:
+        classes += cls.__subclasses__()
+    return next((cls for cls in classes if cls.__name__ == class_name), nnx.Variable)(value)
 
 
 def _can_hold(current: Any, array: np.ndarray) -> bool:

@@ -5,7 +5,7 @@ from jflaxit.engine.engine import Engine
 from jflaxit.engine.frozen import restored_afterwards, trace_frozen
 from jflaxit.engine.precision import PRECISIONS
 from jflaxit.engine.records import Emitted, Tag, call_loss_hook
-from jflaxit.engine.values import Same, content_of, is_users_object
+from jflaxit.engine.values import Same, content_of, is_ours, is_users_object
 from jflaxit.engine.watch import Watched
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Watched",
     "call_loss_hook",
     "content_of",
+    "is_ours",
     "is_users_object",
     "restored_afterwards",
     "trace_frozen",

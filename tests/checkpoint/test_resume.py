@@ -544,3 +544,62 @@ def test_an_optimizer_that_holds_a_random_key_resumes_exactly(tmp_path):
     )
     whole.train(), first.train(), second.train(resume=True)
     assert_same(weights(whole.net), weights(second.net))
+
+
+class Fading:
+    def __init__(self):
+        self.scale = 1.0
+
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return blobs(16)[0][index] * self.scale, index % 3
+
+
+class Continual(Classifier):
+    """Holds Flax's own kinds of state, and changes its dataset."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.anchor, self.target, self.noise = None, nnx.clone(self.net.module.head), nnx.Rngs(1)
+        self.shift = jnp.zeros(3)
+
+    def compute_loss(self):
+        loss = cross_entropy(self.output + self.shift + self.target(jnp.ones(8)), self.labels)
+        if self.anchor is not None:
+            gaps = jax.tree.map(jnp.subtract, self.anchor, nnx.state(self.net.module, nnx.Param))
+            loss += sum((gap**2).sum() for gap in jax.tree.leaves(gaps))
+        return loss, {"CEP": loss}
+
+    def _change_lr(self):
+        self.anchor = nnx.state(nnx.clone(self.net.module), nnx.Param)
+        nnx.update(self.target, nnx.state(self.net.module.head))
+        self.shift = jax.random.normal(self.noise(), (3,))
+        self.datasets.dataset_train.dataset.scale *= 0.5
+
+
+def test_flax_objects_and_a_datasets_own_settings_are_resumed(tmp_path, recwarn):
+    def run(name, epochs):
+        data = DataLoadersFactory.from_datasets(Fading(), batch_size=4, valid_size=0.25, num_workers=0)
+        return classifier(tmp_path / name, Continual, epochs, data=data).train(resume=True)
+
+    run("parts", 2)
+    assert run("parts", 4) == run("whole", 4)
+    assert not [each for each in recwarn if "cannot hold" in str(each.message)]
+
+
+def test_a_resume_names_what_has_changed_and_could_not_be_saved(tmp_path):
+    class Replacing(Classifier):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.activation, self.unchanged, self.paths = nnx.relu, nnx.relu, []
+
+        def _change_lr(self):
+            if self.current_epoch == 1:
+                self.activation, self.datasets.dataset_train = nnx.tanh, blobs(16)
+                self.paths.append(tmp_path)
+
+    classifier(tmp_path, Replacing, 2).train()
+    with pytest.warns(match=r"changed self.activation, self.datasets.dataset_train, self.paths, which"):
+        classifier(tmp_path, Replacing, 3).train(resume=True)

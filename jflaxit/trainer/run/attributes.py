@@ -2,18 +2,21 @@
 
 import json
 import random
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import settings_of
-from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, encode
+from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, encode, is_own_variable
 from jflaxit.dataset import DataLoadersFactory
-from jflaxit.engine import Same, content_of, is_users_object
+from jflaxit.dataset.factory import SPLITS
+from jflaxit.engine import Same, content_of, is_ours, is_users_object
 from jflaxit.errors import CheckpointError, ConfigError
 from jflaxit.trainer.parts import find, stateful_parts
 
@@ -37,12 +40,19 @@ class Attributes:
         self._initial_settings = self._settings()
         self._changed: set[str] = set()
         self._changed_settings: set[str] = set()
+        self._initial_unsavable = self._unsavable(self._initial)
+        #: What has changed and cannot be saved.
+        self._lost: set[str] = set()
 
     def _is_users(self, value: Any) -> bool:
-        return is_users_object(value, self._trainer)
+        return isinstance(value, nnx.Pytree) or is_users_object(value, self._trainer)
 
     def _appearance(self, value: Any, within: tuple[int, ...] = ()) -> Any:
         """Something that compares equal for as long as the value has not changed."""
+        if is_own_variable(value):
+            value = value.get_raw_value()
+        if isinstance(value, nnx.State):
+            value = value.raw_mapping
         if isinstance(value, jax.Array):
             return Same(value)
         if isinstance(value, np.ndarray) and value.nbytes > _COMPARED_BYTES:
@@ -70,8 +80,30 @@ class Attributes:
             if name not in self._trainer._not_saved:
                 yield name, self._appearance(value)
 
+    def _unsavable(self, appearances: dict[str, Any]) -> dict[str, int]:
+        """By name, the identity of each dataset, and of each attribute of a kind that no checkpoint holds."""
+        values = {name: getattr(self._trainer, name) for name, seen in appearances.items() if seen is None}
+        found = {name: id(value) for name, value in values.items() if not is_ours(value)}
+        return found | {name: id(dataset) for name, dataset in self._datasets().items()}
+
+    def _datasets(self) -> dict[str, Any]:
+        return {
+            f"{name}.dataset_{split}": getattr(data, f"dataset_{split}")
+            for name, data in find(self._trainer, DataLoadersFactory).items()
+            for split in SPLITS
+        }
+
+    def _data(self) -> dict[str, Any]:
+        """The factories and their datasets, also those inside a wrapper such as a subset."""
+        parts: dict[str, Any] = dict(find(self._trainer, DataLoadersFactory))
+        for name, dataset in self._datasets().items():
+            while hasattr(dataset, "__dict__") and not any(dataset is part for part in parts.values()):
+                parts[name] = dataset
+                name, dataset = f"{name}.dataset", vars(dataset).get("dataset")
+        return parts
+
     def _places(self) -> dict[str, tuple[Any, str]]:
-        return settings_of({**stateful_parts(self._trainer), **find(self._trainer, DataLoadersFactory)})
+        return settings_of({**stateful_parts(self._trainer), **self._data()})
 
     def _settings(self) -> dict[str, Any]:
         return {key: getattr(*place) for key, place in self._places().items()}
@@ -87,6 +119,9 @@ class Attributes:
             with suppress(UnsavableError, RecursionError):
                 if name in self._changed or not is_large:
                     values[name] = encode(getattr(trainer, name), arrays, self._is_users)
+        replaced = {name for name, _ in self._unsavable(now).items() - self._initial_unsavable.items()}
+        failed = {name for name in self._changed if now.get(name) is not None} - values.keys()
+        self._lost |= (replaced | failed) - {*trainer.checkpoint_attributes}
         for name in trainer.checkpoint_attributes:
             try:
                 value = getattr(trainer, name)
@@ -107,6 +142,7 @@ class Attributes:
         kept = settings.keys() if everything else self._changed_settings & settings.keys()
         snapshot.state |= {
             "attributes": self._encoded(everything, arrays),
+            "lost": sorted(self._lost),
             "settings": {key: [settings[key], self._initial_settings.get(key)] for key in sorted(kept)},
             "generators": encode([random, np.random], arrays),
         }
@@ -126,12 +162,20 @@ class Attributes:
                 ) from error
         decode(state["generators"], arrays, [random, np.random])
         self._load_settings(snapshot, self._places())
+        if lost := sorted({*state.get("lost", ())} - self._lost):
+            self._lost.update(lost)
+            warnings.warn(
+                f"The run had changed self.{', self.'.join(lost)}, which a checkpoint cannot hold, so that "
+                "is as your constructor left it. Keep such state in numbers, arrays and containers, or set "
+                "it from self.current_epoch at the start of train_epoch.",
+                stacklevel=2,
+            )
         if lasting:
             self._changed |= state["attributes"].keys()
             self._changed_settings |= state["settings"].keys()
 
     def load_data_settings(self, snapshot: Snapshot) -> None:
-        self._load_settings(snapshot, settings_of(find(self._trainer, DataLoadersFactory)))
+        self._load_settings(snapshot, settings_of(self._data()))
 
     def _load_settings(self, snapshot: Snapshot, places: dict[str, tuple[Any, str]]) -> None:
         for key, (value, initial) in snapshot.state["settings"].items():
