@@ -23,16 +23,18 @@ def _nested(jaxpr: core.Jaxpr) -> Iterator[Any]:
             yield from _nested(inner)
 
 
-def _suffers_as_a_kernel(body: core.Jaxpr) -> bool:
-    equations = list(_nested(body))
-    operands = (atom for each in equations if each.primitive.name == "dot_general" for atom in each.invars)
-    has_barrier = any(each.primitive.name in ("optimization_barrier", "remat2") for each in equations)
-    return has_barrier and all(atom.aval.size < _LARGE_OPERAND for atom in operands)
+def _has_barrier(jaxpr: core.Jaxpr) -> bool:
+    return any(each.primitive.name in ("optimization_barrier", "remat2") for each in _nested(jaxpr))
 
 
-def compiler_options(rewritten: core.Jaxpr, is_looped: bool) -> dict[str, Any]:
+def _is_tiny(jaxpr: core.Jaxpr) -> bool:
+    products = (each for each in _nested(jaxpr) if each.primitive.name == "dot_general")
+    return all(atom.aval.size < _LARGE_OPERAND for product in products for atom in product.invars)
+
+
+def compiler_options(step: core.Jaxpr, is_looped: bool) -> dict[str, Any]:
     """Loops stay kernels where that is safe: the tiny ones that split random keys are much faster so."""
-    loops = (each for each in _nested(rewritten) if each.primitive.name in ("scan", "while"))
+    loops = (each for each in _nested(step) if each.primitive.name in ("scan", "while"))
     bodies = [body for loop in loops for body in core.jaxprs_in_params(loop.params)]
-    suffers = any(map(_suffers_as_a_kernel, [rewritten, *bodies] if is_looped else bodies))
-    return COMPILER_OPTIONS if suffers else _WITH_LOOP_KERNELS
+    bodies += [step] if is_looped and _is_tiny(step) else []
+    return COMPILER_OPTIONS if any(map(_has_barrier, bodies)) else _WITH_LOOP_KERNELS

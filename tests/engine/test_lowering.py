@@ -131,3 +131,17 @@ def test_a_model_of_one_weight_trains_as_without_the_fast_forms(tmp_path, make):
         return weights(net)
 
     assert_same(trained(True), trained(False), 1e-6)
+
+
+@pytest.mark.parametrize("fast_cpu", [True, False])
+def test_bfloat16_trains_wide_layers_on_short_sequences(tmp_path, fast_cpu):
+    def trained(precision):
+        rngs = nnx.Rngs(0)
+        layers = nnx.Linear(1, 128, rngs=rngs), nnx.RNN(nnx.SimpleCell(128, 128, rngs=rngs), rngs=rngs)
+        module = nnx.Sequential(lambda x: x[..., None], *layers, lambda x: x[:, -1, :3])
+        options = {"precision": precision, "fast_cpu": fast_cpu, "opt": {"lr": 0.01}}
+        trainer = classifier(tmp_path / precision, module=module, epochs=1, **options)
+        trainer.train()
+        return weights(trainer.net)
+
+    assert_same(trained("bfloat16"), trained("float32"), 1e-3)
