@@ -68,7 +68,14 @@ class Batch:
 
     @property
     def samples(self) -> int:
-        return next((len(array) for array in self.arrays if array.ndim), 1)
+        """Where the inputs or the targets are packed, as tokens or a graph's nodes are, the others count."""
+        tree = self.rebuild(self.arrays)
+        is_pair = self.signature[2] is None and isinstance(tree, tuple | list)
+        lengths = (
+            [len(leaf) for leaf in jax.tree.leaves(part) if getattr(leaf, "ndim", 0)]
+            for part in (tree[:2] if is_pair else [tree])
+        )
+        return min((each[0] for each in lengths if each), default=1)
 
     def detach(self) -> "Batch":
         """Copy NumPy arrays: a device may read them in place, after their owner has refilled them."""

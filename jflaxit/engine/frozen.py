@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 
 from jflaxit.engine.step import Clock, Step
@@ -17,16 +18,19 @@ from jflaxit.scope import activate
 
 
 def trace_frozen(host: Watched, function: Callable, arrays: Sequence[Any]) -> tuple[core.ClosedJaxpr, Any]:
-    """The trace of an evaluation step, whose constants hold the weights, and the shapes of its results."""
+    """The trace of an evaluation step, whose constants hold the weights, and the shapes of its results.
+
+    Its last input is an integer that chooses the random keys.
+    """
     survey = Survey(host, History(), None)
 
     def step(*traced: jax.Array) -> Any:
-        scope = Step(Clock(0, 0, 0), False, 0, partial(survey.visit, "model"))
+        scope = Step(Clock(0, traced[-1], 0), False, 0, partial(survey.visit, "model"))
         with activate(scope), watching(Watch(host, survey, lambda name: None)):
-            return function(*traced)
+            return function(*traced[:-1])
 
     try:
-        return jax.make_jaxpr(step, return_shape=True)(*arrays)
+        return jax.make_jaxpr(step, return_shape=True)(*arrays, np.int32(0))
     finally:
         survey.restore()
 

@@ -94,13 +94,18 @@ class Copy:
             leaves.append(leaf.replace(value) if isinstance(leaf, nnx.Variable) else value)
         state = nnx.from_flat_state(zip(layout.paths, leaves, strict=True))
         self.module = nnx.merge(layout.graphdef, state, copy=True)
-        #: As of the last `changes`: the variables that calls have added (by `sow`), and whether they drew.
-        self.sown: dict[Path, nnx.Variable] = {}
+        #: As of the last `changes`: what calls have added (by `sow` or in place of None), and if they drew.
+        self.sown: dict[Path, Any] = {}
         self.has_drawn = False
 
     def show(self, variables: dict[Path, Any]) -> None:
         """Give the copy what a call has left on another."""
         if variables:
+            layers = dict(nnx.iter_modules(self.module))
+            for path, value in variables.items():
+                # Flax's update cannot put an array where None is.
+                if path[:-1] in layers and getattr(layers[path[:-1]], str(path[-1]), value) is None:
+                    setattr(layers[path[:-1]], path[-1], value)
             nnx.update(self.module, nnx.from_flat_state(variables.items()))
             self.changes(parameters=False)
 
@@ -119,7 +124,7 @@ class Copy:
             normalized = any(path[: len(layer)] == layer for layer in self._layout.normalized)
             if not isinstance(leaf, nnx.Param) or (parameters and not normalized):
                 changed[index] = self._values[index]
-        self.sown = {path: leaf for path, leaf in current.items() if isinstance(leaf, nnx.Variable)}
+        self.sown = current
         return changed
 
     def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -22,8 +22,8 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
 def needed_inputs(jaxpr: core.Jaxpr) -> list[bool]:
-    """For each input, whether the outputs depend on it."""
-    return _pruned(jaxpr)[1][len(jaxpr.constvars) :]
+    """For each array of the batch, whether the outputs depend on it."""
+    return _pruned(jaxpr)[1][len(jaxpr.constvars) : -1]
 
 
 def _pruned(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[bool]]:
@@ -55,6 +55,7 @@ def export_programs(
     """
     jaxpr, needed = _pruned(trace.jaxpr)
     constants = [value for value, is_needed in zip(trace.consts, needed, strict=False) if is_needed]
+    is_random = needed[-1]
     is_weight = [not is_key(value) for value in constants]
     weights = [on_host(value) for value, kept in zip(constants, is_weight, strict=True) if kept]
 
@@ -62,15 +63,20 @@ def export_programs(
         given = iter(weights)
         values = [next(given) if kept else key for key, kept in zip(constants, is_weight, strict=True)]
 
-        def one(*row: jax.Array) -> list[jax.Array]:
-            results = jax.core.eval_jaxpr(jaxpr, [], *values, *(part[None] for part in row))
+        def one(number: jax.Array, *row: jax.Array) -> list[jax.Array]:
+            sample = [part[None] for part in row] + [number] * is_random
+            results = jax.core.eval_jaxpr(jaxpr, [], *values, *sample)
             # A network that ends in squeeze() has dropped the axis of its one sample already.
             return [result[0] if jnp.shape(result)[:1] == (1,) else result for result in results]
 
-        return _plain(jax.tree.unflatten(jax.tree.structure(outputs), jax.vmap(one)(*inputs)))
+        # A network that samples gets other noise for each row.
+        numbers = jnp.arange(inputs[0].shape[0], dtype=jnp.int32)
+        return _plain(jax.tree.unflatten(jax.tree.structure(outputs), jax.vmap(one)(numbers, *inputs)))
 
     def inputs_for(rows: Any) -> list[jax.ShapeDtypeStruct]:
-        avals: list[Any] = [variable.aval for variable in jaxpr.invars[len(constants) :]]
+        avals: list[Any] = [
+            variable.aval for variable in jaxpr.invars[len(constants) : -1 if is_random else None]
+        ]
         return [jax.ShapeDtypeStruct((rows, *aval.shape[1:]), aval.dtype) for aval in avals]
 
     shapes = [jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights]

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from jflaxit.checks import holds_numbers
-from jflaxit.errors import DataError
+from jflaxit.errors import DataError, HookError
+
+_ONE_ROW_EACH = "Override predict_step(self, batch) to return one row of a fixed shape for each sample."
 
 
 class Field(NamedTuple):
@@ -64,6 +66,28 @@ def batch_size_for(fields: Sequence[Field]) -> int:
     return min(max(2 ** (19 - numbers.bit_length()), 8), 256)
 
 
+def by_sample(output: Any, rows: int) -> Any:
+    """A batch's output, once it is sure to have a row for each sample. A single number is left as it is."""
+
+    def checked(part: np.ndarray) -> np.ndarray:
+        if part.ndim == 0 or len(part) == rows:
+            return part
+        if rows == 1:  # The network ends in squeeze().
+            return part[None]
+        raise HookError(f"{rows} samples give an output of the shape {part.shape}. {_ONE_ROW_EACH}")
+
+    return jax.tree.map(checked, output)
+
+
 def joined(outputs: list[Any]) -> Any:
     """The outputs of all batches, in order."""
-    return jax.tree.map(lambda *parts: np.concatenate([np.atleast_1d(part) for part in parts]), *outputs)
+
+    def join(*parts: Any) -> np.ndarray:
+        if len(shapes := sorted({np.shape(part)[1:] for part in parts})) > 1:
+            raise HookError(
+                f"An output's rows have the shape {shapes[0]} in one batch and {shapes[1]} in another. "
+                + _ONE_ROW_EACH
+            )
+        return np.concatenate([np.atleast_1d(part) for part in parts])
+
+    return jax.tree.map(join, *outputs)

@@ -133,3 +133,27 @@ def test_a_cache_lasts_through_an_evaluation_and_no_longer(tmp_path):
     with net.evaluating():
         assert [net(1.0), net(1.0)] == [1, 2]
     np.testing.assert_array_equal(net.module.total[...], 0)
+
+
+@pytest.mark.parametrize(("base", "jit"), MODES)
+def test_a_hook_reads_an_array_that_the_forward_pass_has_put_in_place_of_none(tmp_path, base, jit):
+    class Leaving(Net):
+        def __init__(self):
+            super().__init__()
+            self.penalty = nnx.data(None)
+
+        def __call__(self, x):
+            self.penalty = (self.features(x) ** 2).mean()
+            return super().__call__(x)
+
+    def trained(name, penalty_of):
+        class Penalizing(base):
+            def compute_loss(self):
+                return cross_entropy(self.output, self.labels) + penalty_of(self), {}
+
+        trainer = classifier(tmp_path / name, Penalizing, module=Leaving(), jit=jit)
+        trainer.train()
+        return weights(trainer.net)
+
+    left = trained("a", lambda self: self.net.module.penalty)
+    assert_same(left, trained("b", lambda self: (self.net.features(self.input) ** 2).mean()), 1e-6)

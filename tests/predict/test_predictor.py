@@ -258,3 +258,35 @@ def test_resuming_a_finished_run_keeps_an_exported_best_epoch(tmp_path):
     for epochs, origin in [(2, "the best epoch"), (3, "the last epoch, 3")]:
         classifier(tmp_path, valid=True, epochs=epochs).train(resume=True)
         assert Predictor(tmp_path).weights == origin
+
+
+class Ending(Net):
+    def __init__(self, end):
+        super().__init__()
+        self.end, self.noise = end, nnx.Rngs(0)
+
+    def __call__(self, x):
+        return self.end(super().__call__(x), self.noise)
+
+
+class Unchecked(Classifier):
+    def _check_output(self):
+        """Any shape will do."""
+
+
+def test_a_network_that_samples_gives_each_row_its_own_noise(tmp_path):
+    module = Ending(lambda y, noise: y + jax.random.normal(noise(), y.shape))
+    outputs = Predictor(classifier(tmp_path, module=module).export())(np.zeros((64, 5), np.float32))
+    np.testing.assert_allclose(outputs.std(0), 1, atol=0.3)
+
+
+def test_a_last_batch_of_one_keeps_the_axis_that_the_network_squeezes(tmp_path):
+    trainer = classifier(tmp_path, Unchecked, module=Ending(lambda y, _: y.squeeze()))
+    x = blobs(257)[0]
+    close(trainer.predict(x), trainer.net(x))
+
+
+@pytest.mark.parametrize("end", [lambda y, _: jnp.stack([y, -y]), lambda y, _: y @ y.T])
+def test_outputs_without_a_row_for_each_sample_are_refused(tmp_path, end):
+    with pytest.raises(HookError, match="one row of a fixed shape for each sample"):
+        classifier(tmp_path, Unchecked, module=Ending(end)).predict(blobs(300)[0])

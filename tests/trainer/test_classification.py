@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import optax
 import pytest
@@ -5,7 +6,17 @@ from sklearn.metrics import accuracy_score, confusion_matrix, log_loss
 
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.errors import ConfigError, DataError
-from tests.helpers import Classifier, Net, PlainLoop, assert_same, blobs, classifier, read_csv, weights
+from tests.helpers import (
+    Classifier,
+    Net,
+    PlainLoop,
+    assert_same,
+    blobs,
+    classifier,
+    cross_entropy,
+    read_csv,
+    weights,
+)
 
 
 def data_with(labels, batch_size=8, valid=True):
@@ -126,3 +137,38 @@ def test_the_confusion_matrix_and_the_worst_mistakes_are_the_true_ones(tmp_path,
     np.testing.assert_array_equal(drawn["confusion_matrix"][0], confusion_matrix(y, scores.argmax(-1)))
     np.testing.assert_array_equal(drawn["mistakes"][0], images[worst])
     assert drawn["mistakes"][1] == ["abc"[label] for label in y[worst]]
+
+
+@pytest.mark.parametrize(("dtype", "classes"), [(np.uint8, 256), (np.int8, 200)])
+def test_labels_of_eight_bits_may_have_more_classes_than_they_can_count(tmp_path, dtype, classes):
+    trainer = classifier(
+        tmp_path, module=Net(classes=classes), data=data_with(np.arange(100, 108, dtype=dtype))
+    )
+    trainer.num_class = classes
+    trainer.train()
+    assert trainer.labels.tolist() == list(range(100, 108))
+
+
+def test_several_labels_for_one_sample_are_refused(tmp_path):
+    with pytest.raises(DataError, match=r"2 classes at once.*SupSingleModelTrainer"):
+        classifier(tmp_path, data=data_with(np.float32([[1, 0, 0], [0, 1, 1]]))).train()
+
+
+def test_packed_inputs_count_by_their_samples(tmp_path, capsys):
+    class Bags(Net):
+        def __call__(self, packed):
+            rows, owners, lengths = packed
+            return jax.ops.segment_sum(super().__call__(rows), owners, len(lengths))
+
+    def pack(samples):
+        bags, labels = zip(*samples, strict=True)
+        lengths = np.array(list(map(len, bags)))
+        return (np.concatenate(bags), np.repeat(np.arange(len(bags)), lengths), lengths), np.array(labels)
+
+    samples = [(blobs(20 if label else 2)[0], label) for label in (1, 1, 0, 0)]
+    data = DataLoadersFactory.from_datasets(samples, samples, batch_size=2, collate_fn=pack)
+    trainer = classifier(tmp_path, epochs=1, module=Bags(), data=data)
+    loss = trainer.train()["Valid"]["CEP"][0]
+    inputs, labels = pack(samples)
+    assert loss == pytest.approx(float(cross_entropy(trainer.net(inputs), labels)), rel=1e-5)
+    assert "has 20 rows for one sample" in capsys.readouterr().err

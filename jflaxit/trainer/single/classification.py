@@ -54,7 +54,8 @@ class ClassificationTrainer(SupSingleModelTrainer):
             raise HookError("get_data_from_batch must return (input, ground_truth), or those and labels.")
         ids = self._one_per_sample(data[-1])
         self._engine.check(
-            (ids >= 0) & (ids < self.num_class) & (ids == ids // 1),
+            # An int would be cast to the labels' type, which may have 8 bits.
+            (ids >= 0) & (ids < float(self.num_class)) & (ids == ids // 1),
             ids,
             f"the label {{}} is not a class id. With num_class={self.num_class}, the ids are 0 to "
             f"{self.num_class - 1}. Correct num_class, or map the labels in get_data_from_batch.",
@@ -67,6 +68,13 @@ class ClassificationTrainer(SupSingleModelTrainer):
         if shape is not None and (len(shape) == 1 or shape[1:] == (1,)):
             return target.reshape(-1) if target.dtype != bool else target.reshape(-1).astype("int32")
         if shape is not None and shape[1:] == (self.num_class,):
+            marked = (target == 1).sum(-1)
+            self._engine.check(
+                marked <= 1,
+                marked,
+                "a sample is labelled with {} classes at once, but a ClassificationTrainer reports and "
+                "predicts one. For several labels a sample, use SupSingleModelTrainer.",
+            )
             return target.argmax(-1)
         raise DataError(
             f"Labels must be numbers of shape (N,) or (N, 1), or weights of shape (N, {self.num_class}), but "

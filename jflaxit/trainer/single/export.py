@@ -13,7 +13,7 @@ from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.pixels import PixelImages
 from jflaxit.engine import Batch, trace_frozen
-from jflaxit.errors import HookError, JflaxitError
+from jflaxit.errors import DataError, HookError, JflaxitError
 from jflaxit.logdir import replacing
 from jflaxit.predict.bundle import FAILURE_NAME, FILE_NAME, Bundle, read_bundle
 from jflaxit.predict.program import export_programs, needed_inputs
@@ -55,6 +55,7 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
     data = trainer.datasets
     loader, sized = data.loader_valid or data.loader_train, Compose(data.augment).evaluate
     sample = Batch(loader.peek(1) if with_sizing else sized(loader.peek(1)))
+    lengths = [array.shape[:1] for array in sample.arrays]
     sample.arrays = [np.asarray(array)[:1] if array.ndim else np.asarray(array) for array in sample.arrays]
 
     def predict(*arrays: jax.Array) -> Any:
@@ -73,6 +74,13 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
     }
     if not fields:
         raise HookError("predict_step(self, batch) must return the network's output for that batch.")
+    for place, field in fields.items():
+        if lengths[place] not in ((), (1,)):
+            raise DataError(
+                f"The part {field.name} of a batch has {lengths[place][0]} rows for one sample, so the "
+                "outputs cannot be matched to the samples. Pad the samples instead of packing them, or "
+                "call trainer.net on your batches."
+            )
     return Forward(sample, fields, trace, outputs)
 
 

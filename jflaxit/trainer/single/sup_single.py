@@ -12,9 +12,10 @@ from jflaxit.devices import DeviceIds
 from jflaxit.distributed import on_host
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
-from jflaxit.predict.signature import batch_size_for, joined, pick
+from jflaxit.predict.signature import batch_size_for, by_sample, joined, pick
 from jflaxit.trainer.base import Metrics, SupTrainer
 from jflaxit.trainer.parts import checked_part, is_overridden
+from jflaxit.trainer.single.broadcasting import pairing_by_sample
 from jflaxit.trainer.single.export import Exporter
 from jflaxit.trainer.single.given import batches_of
 
@@ -54,11 +55,13 @@ class SupSingleModelTrainer(SupTrainer):
 
     def train_step(self, batch: Any) -> None:
         self._forward(batch)
-        self._train_iteration(self.opt, self.compute_loss, tag="Train")
+        with pairing_by_sample(self.output, self.ground_truth):
+            self._train_iteration(self.opt, self.compute_loss, tag="Train")
 
     def valid_step(self, batch: Any) -> Metrics:
         self._forward(batch)
-        return self.compute_valid()
+        with pairing_by_sample(self.output, self.ground_truth):
+            return self.compute_valid()
 
     def predict_step(self, batch: Any) -> Any:
         """The output for a batch whose targets are placeholders: by default, validation's. It is compiled."""
@@ -78,8 +81,9 @@ class SupSingleModelTrainer(SupTrainer):
         fields = list(forward.fields.values())
         with self._evaluating():
             for batch in batches_of(data, self.datasets, labelled=False, at_least=batch_size_for(fields)):
-                self._engine.step(self._keep_output, forward.batch_around(pick(fields, batch, any_size=True)))
-                outputs.append(jax.tree.map(on_host, self.output))
+                arrays = pick(fields, batch, any_size=True)
+                self._engine.step(self._keep_output, forward.batch_around(arrays))
+                outputs.append(by_sample(jax.tree.map(on_host, self.output), len(arrays[0])))
         return joined(outputs)
 
     def evaluate(self, data: Any) -> Metrics:
