@@ -1,6 +1,7 @@
 """The products of a layer with few channels, as multiply-adds on vectors that run along the batch."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,19 +38,14 @@ def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
     at_once = max(n for n in range(1, max(TERMS // layer.taps, 1) + 1) if layer.before % n == 0)
     size = rows.outputs, 1, columns.outputs * batch
 
-    def channels(first: jax.Array | int, weights: jax.Array) -> jax.Array:
-        return total(
-            lax.dynamic_slice(
-                x,
-                (row * rows.dilation, first + channel, column * columns.dilation * batch),
-                size,
-                allow_negative_indices=False,
-            )
-            * weights[channel, row, column, :, None]
-            for channel in range(at_once)
-            for row in range(rows.taps)
-            for column in range(columns.taps)
-        )
+    def term(first: Any, weights: jax.Array, channel: int, row: int, column: int) -> jax.Array:
+        start = row * rows.dilation, first + channel, column * columns.dilation * batch
+        window = lax.dynamic_slice(x, start, size, allow_negative_indices=False)
+        return window * weights[channel, row, column, :, None]
+
+    def channels(first: Any, weights: jax.Array) -> jax.Array:
+        """What `at_once` input channels add to the outputs."""
+        return total(term(first, weights, *index) for index in np.ndindex(weights.shape[:3]))
 
     w = w.transpose(2, 0, 1, 3).reshape(-1, at_once, rows.taps, columns.taps, layer.after)
     if len(w) == 1:

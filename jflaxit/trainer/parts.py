@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from jflaxit.dataset import DataLoadersFactory
+from jflaxit.dataset.factory import SPLITS
 from jflaxit.engine import is_users_object
 from jflaxit.errors import ConfigError
 from jflaxit.model import Model
@@ -46,6 +47,23 @@ def models_of(trainer: Any) -> dict[str, Model]:
             if model not in models.values():
                 models[f"{name}.model{index}"] = model
     return models
+
+
+def datasets_of(trainer: Any) -> dict[str, Any]:
+    return {
+        f"{name}.dataset_{split}": getattr(data, f"dataset_{split}")
+        for name, data in find(trainer, DataLoadersFactory).items()
+        for split in SPLITS
+    }
+
+
+def unwrapped(dataset: Any) -> list[Any]:
+    """The objects that a dataset consists of: itself, and what a wrapper such as a subset holds."""
+    layers: list[Any] = []
+    while hasattr(dataset, "__dict__") and not any(dataset is layer for layer in layers):
+        layers.append(dataset)
+        dataset = vars(dataset).get("dataset")
+    return layers
 
 
 def align_averages(trainer: Any) -> None:

@@ -597,9 +597,15 @@ def test_a_resume_names_what_has_changed_and_could_not_be_saved(tmp_path):
 
         def _change_lr(self):
             if self.current_epoch == 1:
-                self.activation, self.datasets.dataset_train = nnx.tanh, blobs(16)
+                self.activation, self.datasets.dataset_train = nnx.tanh, Fading()
+                self.datasets.dataset_train.scale = 3.0
                 self.paths.append(tmp_path)
 
-    classifier(tmp_path, Replacing, 2).train()
+    def run(epochs):
+        data = DataLoadersFactory.from_datasets(Fading(), num_workers=0)
+        classifier(tmp_path, Replacing, epochs, data=data).train(resume=True)
+        return data.dataset_train.scale
+
+    assert run(2) == 3
     with pytest.warns(match=r"changed self.activation, self.datasets.dataset_train, self.paths, which"):
-        classifier(tmp_path, Replacing, 3).train(resume=True)
+        assert run(3) == 1

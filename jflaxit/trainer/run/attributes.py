@@ -15,10 +15,9 @@ from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import settings_of
 from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, encode, is_own_variable
 from jflaxit.dataset import DataLoadersFactory
-from jflaxit.dataset.factory import SPLITS
 from jflaxit.engine import Same, content_of, is_ours, is_users_object
 from jflaxit.errors import CheckpointError, ConfigError
-from jflaxit.trainer.parts import find, stateful_parts
+from jflaxit.trainer.parts import datasets_of, find, stateful_parts, unwrapped
 
 PREFIX = "attributes:"
 # Larger data is compared by a checksum, and is copied only once that has changed.
@@ -37,12 +36,12 @@ class Attributes:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._initial = dict(self._appearances())
-        self._initial_settings = self._settings()
-        self._changed: set[str] = set()
-        self._changed_settings: set[str] = set()
         self._initial_unsavable = self._unsavable(self._initial)
         #: What has changed and cannot be saved.
         self._lost: set[str] = set()
+        self._initial_settings = self._settings()
+        self._changed: set[str] = set()
+        self._changed_settings: set[str] = set()
 
     def _is_users(self, value: Any) -> bool:
         return isinstance(value, nnx.Pytree) or is_users_object(value, self._trainer)
@@ -84,22 +83,14 @@ class Attributes:
         """By name, the identity of each dataset, and of each attribute of a kind that no checkpoint holds."""
         values = {name: getattr(self._trainer, name) for name, seen in appearances.items() if seen is None}
         found = {name: id(value) for name, value in values.items() if not is_ours(value)}
-        return found | {name: id(dataset) for name, dataset in self._datasets().items()}
-
-    def _datasets(self) -> dict[str, Any]:
-        return {
-            f"{name}.dataset_{split}": getattr(data, f"dataset_{split}")
-            for name, data in find(self._trainer, DataLoadersFactory).items()
-            for split in SPLITS
-        }
+        return found | {name: id(dataset) for name, dataset in datasets_of(self._trainer).items()}
 
     def _data(self) -> dict[str, Any]:
-        """The factories and their datasets, also those inside a wrapper such as a subset."""
+        """What has settings of its own. Those of a replaced dataset are not for the one that it replaced."""
         parts: dict[str, Any] = dict(find(self._trainer, DataLoadersFactory))
-        for name, dataset in self._datasets().items():
-            while hasattr(dataset, "__dict__") and not any(dataset is part for part in parts.values()):
-                parts[name] = dataset
-                name, dataset = f"{name}.dataset", vars(dataset).get("dataset")
+        for name, dataset in datasets_of(self._trainer).items():
+            if name not in self._lost:
+                parts |= {name + ".dataset" * depth: each for depth, each in enumerate(unwrapped(dataset))}
         return parts
 
     def _places(self) -> dict[str, tuple[Any, str]]:
@@ -137,11 +128,12 @@ class Attributes:
         return values
 
     def save(self, snapshot: Snapshot, everything: bool = False) -> None:
-        arrays, settings = list[Any](), self._settings()
+        arrays: list[Any] = []
+        attributes, settings = self._encoded(everything, arrays), self._settings()
         self._changed_settings |= {k for k, v in settings.items() if v != self._initial_settings.get(k)}
         kept = settings.keys() if everything else self._changed_settings & settings.keys()
         snapshot.state |= {
-            "attributes": self._encoded(everything, arrays),
+            "attributes": attributes,
             "lost": sorted(self._lost),
             "settings": {key: [settings[key], self._initial_settings.get(key)] for key in sorted(kept)},
             "generators": encode([random, np.random], arrays),
