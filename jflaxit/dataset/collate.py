@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from PIL import Image
 
+from jflaxit.dataset.frames import as_numbers
 from jflaxit.errors import DataError
 
 _SCALARS = (int, float, complex, str, bytes, np.generic)
@@ -97,12 +98,25 @@ def _copy(field: Any) -> Any:
     return field.clone() if is_a(field, "torch", "Tensor") else field
 
 
+def refuse_if_not_plain(field: Any) -> None:
+    """NumPy would give up the values under a mask, and wrap a sparse matrix as a single object."""
+    if is_a(field, "numpy.ma", "MaskedArray") and field.mask.any():
+        raise DataError(
+            "An array has masked values. Use array.filled(value), and array.mask as a further part."
+        )
+    if is_a(field, "scipy.sparse", "spmatrix", "sparray"):
+        raise DataError("A matrix is sparse. Use matrix.toarray(), or a dataset that does so for each row.")
+
+
 def to_numpy(field: Any, channels_last: bool | None, image_rank: int = 3) -> np.ndarray:
     """Convert one field. Only a PyTorch tensor is ever transposed, and only if it is known to be an image."""
     if isinstance(field, Image.Image):
         pixels = np.asarray(field)
         return pixels[..., None] if pixels.ndim == 2 else pixels
+    if is_a(field, "pandas", "DataFrame", "Series"):
+        return as_numbers(field)
     if not is_a(field, "torch", "Tensor"):
+        refuse_if_not_plain(field)
         return np.asarray(field)
     if channels_last is None:
         channels_last = is_a(field, "torchvision.tv_tensors", "Image")
@@ -124,9 +138,11 @@ def collate(samples: Sequence[Any], channels_last: bool | None = None) -> Any:
         if isinstance(fields[0], bytes):  # NumPy's own bytes type drops trailing zeros.
             return np.array(fields, dtype=object)
         try:
-            if not isinstance(fields[0], (np.ndarray, *_SCALARS)):
+            if type(fields[0]) is not np.ndarray and not isinstance(fields[0], _SCALARS):
                 fields = tuple(to_numpy(field, channels_last) for field in fields)
             return np.array(fields)
+        except DataError:
+            raise
         except ValueError as error:
             raise uneven_shapes(fields) from error
 

@@ -7,7 +7,7 @@ import hashlib
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import jax
@@ -20,6 +20,7 @@ from jflaxit.dataset.sources import Indexed
 _NATURAL_COPIES, _FEW_INPUTS, _FEW_VALUES = 5, 100, 20
 _ELEMENTS_AT_ONCE = 1 << 20
 _TAIL_BYTES = 256
+_TARGET_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 def _firsts(keys: np.ndarray) -> np.ndarray:
@@ -77,6 +78,8 @@ def in_source(source: Indexed) -> np.ndarray | None:
         return None
     tree = source.dataset.arrays
     inputs = tree[:-1] if type(tree) is tuple and len(tree) > 1 else tree
+    if isinstance(tree, Mapping):
+        inputs = {key: part for key, part in tree.items() if key not in _TARGET_KEYS} or tree
     rows = slice(None) if source.rows is None else source.rows
     return in_arrays([np.asarray(array)[rows] for array in jax.tree.leaves(inputs)])
 

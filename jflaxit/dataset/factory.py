@@ -13,6 +13,7 @@ from jflaxit.dataset import copies
 from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.collate import detach
+from jflaxit.dataset.frames import aligned
 from jflaxit.dataset.kinds import open_source
 from jflaxit.dataset.labels import class_labels, class_names_of
 from jflaxit.dataset.loader import DataLoader, is_loader
@@ -163,6 +164,11 @@ class DataLoadersFactory(ABC):
             dataset = getattr(self, f"dataset_{split}")
             setattr(self, f"loader_{split}", None if dataset is None else self._make_loader(split, dataset))
 
+    @property
+    def training_parts(self) -> Any:
+        """The training set as it was given, before any validation part was taken from it."""
+        return self.dataset_train.dataset if isinstance(self.dataset_train, Subset) else self.dataset_train
+
     def _make_loader(self, split: str, dataset: Any) -> DataLoader:
         training = split == "train"
         chain = Compose(self.augment)
@@ -185,7 +191,7 @@ class DataLoadersFactory(ABC):
             dataset = earlier.source  # It holds the samples that a preview has taken.
             dataset.collate_fn, dataset.channels_last = self.collate_fn, self.channels_last
         return DataLoader(
-            dataset,
+            aligned(dataset, self.training_parts),
             batch_size=self.batch_size,
             shuffle=training and self.shuffle,
             drop_last=training and self.drop_last,

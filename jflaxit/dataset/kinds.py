@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jflaxit.dataset.arrays import Arrays, Subset
-from jflaxit.dataset.collate import is_a, is_pytree
+from jflaxit.dataset.collate import is_a, is_pytree, refuse_if_not_plain
 from jflaxit.dataset.libraries import GrainEpochs, HuggingFaceRows, TfSamples, grain_stages, is_tf_data
 from jflaxit.dataset.parts import uses_torchvision
 from jflaxit.dataset.sources import Indexed, OneShot, Source, Stream
@@ -71,6 +71,7 @@ def _unwrap_subsets(dataset: Any) -> tuple[Any, np.ndarray | None]:
 
 
 def _refuse_misuse(dataset: Any, batched: bool, collate_fn: Callable | None) -> None:
+    refuse_if_not_plain(dataset)
     if isinstance(dataset, str | bytes | os.PathLike):
         raise DataError(
             f"{dataset!r:.200} is a path, not a dataset. "

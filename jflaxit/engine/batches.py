@@ -18,7 +18,10 @@ class NotAnArray:
     """Stands in a step for a part of a batch, such as file names, that cannot go to a device."""
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"This part of the batch is not numeric, so a step cannot use it (.{name}).")
+        raise AttributeError(
+            f"This part of the batch is not numeric, so a step cannot use it (.{name}). Give arrays, "
+            "in tuples, dicts or namedtuples."
+        )
 
 
 _NOT_AN_ARRAY = NotAnArray()

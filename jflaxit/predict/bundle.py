@@ -86,7 +86,7 @@ def read_bundle(location: str | os.PathLike[str]) -> Bundle:
     return Bundle(
         programs,
         [tensors[f"weight.{place}"] for place in range(len(tensors))],
-        [Field(name, tuple(shape), dtype) for name, shape, dtype in description["fields"]],
+        [Field(name, tuple(shape), *rest) for name, shape, *rest in description["fields"]],
         *(description[name] for name in ("preprocessing", "class_names", "origin")),
     )
 

@@ -120,9 +120,9 @@ def _padded(array: np.ndarray, size: int) -> np.ndarray:
     return array if len(array) == size else np.take(array, np.arange(size), axis=0, mode="clip")
 
 
-def _as_array(value: Any) -> np.ndarray:
+def _as_array(value: Any) -> Any:
     try:
-        return np.asarray(value)
+        return np.asarray(value) if isinstance(value, list) else value
     except ValueError as error:
         raise DataError(f"The inputs must all have one shape ({error}).") from error
 

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 
 from jflaxit.checks import holds_numbers
+from jflaxit.dataset.collate import to_numpy
+from jflaxit.dataset.frames import with_columns
 from jflaxit.errors import DataError, HookError
 
 _ONE_ROW_EACH = "Override predict_step(self, batch) to return one row of a fixed shape for each sample."
@@ -18,10 +20,12 @@ class Field(NamedTuple):
     #: Of one sample.
     shape: tuple[int, ...]
     dtype: str
+    #: Their names, if training had it as a DataFrame.
+    columns: list[str] | None = None
 
 
-def by_name(tree: Any) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
+def by_name(tree: Any, is_leaf: Any = None) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree, is_leaf)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 
 
@@ -31,14 +35,15 @@ def pick(fields: Sequence[Field], given: Any, any_size: bool = False) -> list[np
         if len(fields) == 1 and list(found) == [""]:
             found = {fields[0].name: given}
         if all(field.name in found for field in fields):
-            return [_fitted(field, np.asarray(found[field.name]), any_size) for field in fields]
+            return [_fitted(field, found[field.name], any_size) for field in fields]
     raise DataError(
         f"The model's output depends on the parts {[field.name for field in fields]} of a batch, but this "
         f"has {list(by_name(given))[:8]}. Give a tuple or dict laid out like a training batch."
     )
 
 
-def _fitted(field: Field, array: np.ndarray, any_size: bool) -> np.ndarray:
+def _fitted(field: Field, given: Any, any_size: bool) -> np.ndarray:
+    array = to_numpy(with_columns(given, field.columns), channels_last=False)
     wanted = f"The model takes {field.dtype} of shape {('N', *field.shape)}".replace("'", "")
     if not holds_numbers(array):
         raise DataError(f"{wanted}, not text, paths or uneven rows. Encode the inputs as in training.")

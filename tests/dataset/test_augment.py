@@ -189,3 +189,10 @@ def test_augmentations_work_inside_a_compiled_function():
 def test_misuse_is_refused_with_the_cause(attempt, error, message):
     with pytest.raises(error, match=message):
         attempt()
+
+
+def test_in_a_dict_the_input_is_known_by_its_name():
+    scaled = Rescale(2.0)({"depth": COPIES, "image": COPIES}, KEY)
+    np.testing.assert_array_equal([scaled["depth"], scaled["image"]], [COPIES, 2 * COPIES])
+    with pytest.raises(DataError, match=r"which of \['hr', 'lr'\] is the input"):
+        Rescale(2.0)({"lr": COPIES, "hr": COPIES}, KEY)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from jflaxit.dataset import DataLoader, DataLoadersFactory
 from jflaxit.dataset.split import split_indices
@@ -159,3 +160,29 @@ def test_the_built_in_data_imports_no_heavy_library():
         "print({'torch', 'tensorflow', 'pandas', 'datasets', 'pooch', 'loky'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_copies_in_a_dict_stay_together_whatever_their_labels():
+    data = from_datasets(
+        {"x": np.arange(200) // 2, "label": np.arange(200) % 2}, valid_size=0.2, batch_size=200
+    )
+    train, valid = (set(next(iter(loader))["x"]) for loader in (data.loader_train, data.loader_valid))
+    assert valid and not train & valid
+
+
+MASKED, SPARSE = np.ma.masked_equal([[1.0], [-9999.0]], -9999), sparse.csr_matrix(np.eye(2))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "advice"),
+    [
+        ((np.eye(2), MASKED), "filled"),
+        (list(MASKED), "filled"),
+        (SPARSE, "toarray"),
+        ((SPARSE, np.arange(2)), "toarray"),
+        (list(SPARSE), "toarray"),
+    ],
+)
+def test_masked_and_sparse_arrays_are_refused(dataset, advice):
+    with pytest.raises(DataError, match=advice):
+        list(from_datasets(dataset, num_workers=0).loader_train)

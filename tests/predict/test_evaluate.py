@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
-from jflaxit.dataset import DataLoadersFactory
+from jflaxit import Predictor
+from jflaxit.dataset import DataLoader, DataLoadersFactory
+from jflaxit.dataset.augment import RandomFlip, Rescale
 from jflaxit.errors import ConfigError, DataError
-from tests.helpers import assert_same, blobs, classifier, compilations, weights
+from tests.helpers import Convolutional, assert_same, blobs, classifier, compilations, weights
 
 X, Y = blobs(45, seed=3)
 
@@ -65,3 +67,58 @@ def test_what_is_not_data_is_refused(trainer):
         trainer.evaluate(trainer.datasets)
     with pytest.raises(DataError, match="None"):
         trainer.predict(trainer.datasets.loader_valid)
+
+
+def same_as_on_arrays(trainer, data, x=X):
+    np.testing.assert_allclose(trainer.predict(data), trainer.predict(x), atol=1e-5)
+    assert trainer.evaluate(data) == pytest.approx(trainer.evaluate((x, Y)))
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("sampler", [None, "SubsetRandomSampler", "WeightedRandomSampler"])
+def test_a_pytorch_loader_is_read_in_order_and_whole(trainer, sampler):
+    import torch
+    from torch.utils import data
+
+    arguments = [range(45)] if sampler == "SubsetRandomSampler" else [np.ones(45), 9]
+    order = {"sampler": getattr(data, sampler)(*arguments)} if sampler else {"shuffle": True}
+    loader = data.DataLoader(data.TensorDataset(*map(torch.tensor, (X, Y))), 16, drop_last=True, **order)
+    same_as_on_arrays(trainer, loader)
+    same_as_on_arrays(trainer, DataLoadersFactory.from_datasets(loader).loader_train)
+
+
+def test_a_loader_gets_the_scaling_of_the_augmentations_once(tmp_path):
+    def factory(images):
+        return DataLoadersFactory.from_datasets(images, images, augment=[Rescale(0.1), RandomFlip()])
+
+    images = np.random.default_rng(0).normal(size=(45, 4, 8, 1)).astype(np.float32)
+    loader = DataLoader((images, Y), batch_size=8, shuffle=True, drop_last=True)
+    trainer = classifier(tmp_path, module=Convolutional(), data=factory(loader))
+    other = factory((images, Y))
+    for data in loader, DataLoader((images, Y), batch_size=7), other.loader_train, other.loader_valid:
+        same_as_on_arrays(trainer, data, images)
+
+
+def test_arrays_go_through_the_collate_fn_that_training_arrays_had(tmp_path):
+    def collate(samples):
+        return np.stack([x for x, _ in samples]) / 100, np.array([y for _, y in samples])
+
+    data = DataLoadersFactory.from_datasets((X * 100, Y), (X * 100, Y), collate_fn=collate)
+    trainer = classifier(tmp_path, data=data)
+    np.testing.assert_allclose(trainer.predict(X * 100), trainer.net(X), atol=1e-5)
+    assert trainer.evaluate((X * 100, Y)) == pytest.approx(trainer.valid_epoch())
+
+
+@pytest.mark.extended
+def test_the_columns_of_a_dataframe_count_by_name_and_may_be_of_any_numeric_type(tmp_path):
+    import pandas
+
+    table = pandas.DataFrame(X, columns=list("abcde")).assign(a=X[:, 0] > 0).astype({"b": "Float64"})
+    backwards, plain = table[list("edcba")], table.to_numpy(np.float32)
+    trainer = classifier(tmp_path, data=DataLoadersFactory.from_datasets((table, Y), (backwards, Y)))
+    assert trainer.train()["Valid"]["CEP"][-1] == pytest.approx(trainer.evaluate((plain, Y))["CEP"])
+    same_as_on_arrays(trainer, (backwards, Y), plain)
+    for predict in trainer.predict, Predictor(tmp_path):
+        np.testing.assert_allclose(predict(backwards), trainer.net(plain), atol=1e-5)
+        with pytest.raises(DataError, match="but training had"):
+            predict(table.rename(columns={"a": "z"}))

@@ -64,6 +64,7 @@ class Augmentation:
 
 
 Step = Callable[[Any, jax.Array], Any]
+_INPUT_NAMES = ("image", "images", "img", "pixel_values", "input", "inputs", "x")
 
 
 class Compose:
@@ -100,6 +101,22 @@ class Compose:
         return _run(self.fixed_steps, batch, None) if self.fixed_steps else batch
 
 
+def _input_among(batch: Any, places: list[int]) -> int:
+    """The first of these leaves. Within a dict, whose order JAX does not keep, its name decides."""
+    paths = [path for path, _ in jax.tree.leaves_with_path(batch)]
+    first = paths[places[0]]
+    if len(places) == 1 or not isinstance(first[-1], jax.tree_util.DictKey):
+        return places[0]
+    by_name = {paths[place][-1].key: place for place in places if paths[place][:-1] == first[:-1]}
+    for name in [*_INPUT_NAMES, *(by_name if len(by_name) == 1 else ())]:
+        if name in by_name:
+            return by_name[name]
+    raise DataError(
+        f"Augmentations cannot tell which of {list(by_name)} is the input. Name it one of {_INPUT_NAMES}, or "
+        "give a tuple with the input first."
+    )
+
+
 def _run(steps: tuple[Augmentation, ...], batch: Any, key: jax.Array | None) -> Any:
     leaves, structure = jax.tree.flatten(batch)
     ranks = [getattr(leaf, "ndim", 0) for leaf in leaves]
@@ -108,7 +125,7 @@ def _run(steps: tuple[Augmentation, ...], batch: Any, key: jax.Array | None) -> 
             "Augmentations need images of shape (batch, height, width, channels), but the batch holds "
             f"{[np.shape(leaf) for leaf in leaves]}. Give grey images a channel axis: images[..., None]."
         )
-    first = ranks.index(4)
+    first = _input_among(batch, [i for i, rank in enumerate(ranks) if rank == 4])
     maps = [i for i, rank in enumerate(ranks) if rank >= 3 and i != first]
     labels = [i for i, rank in enumerate(ranks) if rank in (1, 2)]
     labels = [i for i in labels if any(step.takes_label(leaves[i]) for step in steps)]

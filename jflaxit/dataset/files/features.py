@@ -114,8 +114,10 @@ def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) ->
 def _encode(column: dict[str, Any], values: np.ndarray) -> np.ndarray:
     if column["kind"] == "category":
         places = {category: i for i, category in enumerate(column["categories"])}
+        if places.keys() <= {"false", "true"}:  # Another program may write the same flags as numbers.
+            places = {"0": places.get("false", -1), "1": places.get("true", -1)} | places
         found = np.array([places.get(value, -1) for value in values])  # An unknown one is all zeros.
-        return (found[:, None] == np.arange(len(places))).astype(np.float32)
+        return (found[:, None] == np.arange(len(column["categories"]))).astype(np.float32)
     missing = np.isnan(values)
     scaled = np.where(missing, 0, (values - column["mean"]) / column["std"])
     return np.stack([scaled, missing] if column["marks_missing"] else [scaled], axis=1, dtype=np.float32)

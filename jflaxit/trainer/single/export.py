@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jflaxit.dataset import DataLoadersFactory
-from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
+from jflaxit.dataset.frames import columns_of
 from jflaxit.dataset.pixels import PixelImages
 from jflaxit.engine import Batch, trace_frozen
 from jflaxit.errors import DataError, HookError, JflaxitError
@@ -67,8 +67,9 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
         trace, outputs = trace_frozen(trainer, predict, sample.arrays)
     places = by_name(sample.rebuild(range(len(sample.arrays))))
     names = {place: name for name, place in places.items() if isinstance(place, int)}
+    given = by_name(data.training_parts, is_leaf=lambda node: isinstance(node, list))
     fields = {
-        place: Field(names[place], array.shape[1:], array.dtype.name)
+        place: Field(names[place], array.shape[1:], array.dtype.name, columns_of(given.get(names[place])))
         for place, (array, needed) in enumerate(zip(sample.arrays, needed_inputs(trace.jaxpr), strict=True))
         if needed
     }
@@ -86,8 +87,7 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
 
 def preprocessing_of(datasets: DataLoadersFactory) -> dict[str, Any] | None:
     """How raw inputs become what the dataset holds. A bundled set's images are read as a folder's are."""
-    train = datasets.dataset_train
-    if isinstance(train := train.dataset if isinstance(train, Subset) else train, PixelImages):
+    if isinstance(train := datasets.training_parts, PixelImages):
         settings = {"size": train.size, "channels": train.images.shape[-1]}
         return {"preprocessor": "ImagePreprocessor", "settings": settings}
     preprocessing = getattr(datasets, "preprocessing", None)

@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from jflaxit.dataset import DataLoader, DataLoadersFactory
+from jflaxit.dataset.arrays import Arrays
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.factory import SPLITS
+from jflaxit.dataset.frames import aligned, columns_of
 from jflaxit.dataset.loader import is_loader
 from jflaxit.errors import ConfigError, DataError
 from jflaxit.trainer.single.export import preprocessing_of
@@ -26,12 +28,10 @@ def batches_of(data: Any, datasets: DataLoadersFactory, labelled: bool, at_least
     for split in SPLITS:
         if data is getattr(datasets, f"dataset_{split}"):
             data = getattr(datasets, f"loader_{split}")
-    if isinstance(data, DataLoader):
-        loader = copy.copy(data)  # The original keeps its settings and its place in the epoch.
-        loader.shuffle = loader.drop_last = False
-        if data is datasets.loader_train:
+    if isinstance(data, DataLoader) and _has_its_size_and_scale(data, datasets):
+        loader = _in_order(data)
+        if data is datasets.loader_train or isinstance(data.batch_transform, Compose):
             loader.batch_transform = getattr(data.batch_transform, "evaluate", None)
-        loader.seek(0)
         return loader
     chain = Compose(datasets.augment)
     options: dict[str, Any] = {
@@ -39,13 +39,69 @@ def batches_of(data: Any, datasets: DataLoadersFactory, labelled: bool, at_least
         "channels_last": datasets.channels_last,
     }
     if is_loader(data):
-        return DataLoader(data, **options)
+        return DataLoader(_in_order(data), **options)
     size = max(datasets.batch_size or _BATCH_SIZE, at_least)
     if (read := _read_files(data, datasets, labelled)) is not None:
         return DataLoader(read, batch_size=size, num_workers=-1, **options)
+    training = datasets.training_parts
+    is_collated = datasets.collate_fn and isinstance(data, np.ndarray | jax.Array)
+    if type(training) is tuple and (columns_of(data) or is_collated):
+        data = (data,)  # The first part of a batch, as in training.
     if isinstance(data, np.ndarray | jax.Array | tuple | dict):
-        return DataLoader(data, batch_size=size, **options)
+        data = aligned(data, training)
+        if not (datasets.collate_fn and type(data) is type(training)):
+            return DataLoader(data, batch_size=size, **options)
+        data = data if labelled else _with_all_parts(data, training)
     return DataLoader(data, batch_size=datasets.batch_size, collate_fn=datasets.collate_fn, **options)
+
+
+def _has_its_size_and_scale(loader: DataLoader, datasets: DataLoadersFactory) -> bool:
+    """Whether it is this factory's own, or has the augmentations of another."""
+    chain = getattr(loader.batch_transform, "__self__", loader.batch_transform)
+    return isinstance(chain, Compose) or any(
+        loader is getattr(datasets, f"loader_{split}") for split in SPLITS
+    )
+
+
+def _in_order(loader: Any) -> Any:
+    """A copy that gives each sample once. The original keeps its settings and its place in the epoch."""
+    if not isinstance(loader, DataLoader):
+        return _pytorch_in_order(loader)
+    if is_loader(loader.dataset):
+        transform, channels_last = loader.batch_transform, loader.source.channels_last
+        return DataLoader(_in_order(loader.dataset), batch_transform=transform, channels_last=channels_last)
+    loader = copy.copy(loader)
+    loader.shuffle = loader.drop_last = False
+    loader.seek(0)
+    return loader
+
+
+def _pytorch_in_order(loader: Any) -> Any:
+    """A sampler of the user's own is kept, and so is a loader that makes no batches itself."""
+    from torch.utils import data
+
+    if loader.batch_size is None:
+        return loader
+    sampler = loader.sampler
+    if isinstance(sampler, data.SubsetRandomSampler):
+        sampler = sampler.indices
+    is_random = isinstance(sampler, data.RandomSampler | data.WeightedRandomSampler)
+    kept = ("batch_size", "collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context")
+    return data.DataLoader(
+        loader.dataset,
+        sampler=None if is_random or isinstance(loader.dataset, data.IterableDataset) else sampler,
+        **{name: getattr(loader, name) for name in kept},
+    )
+
+
+def _with_all_parts(given: Any, training: Any) -> Any:
+    """A `collate_fn` takes whole samples, so the first training sample's stand in for missing parts."""
+    rows = np.zeros(len(Arrays(given)), np.intp)
+    if isinstance(given, tuple) and len(given) < len(training):
+        return *given, *Arrays(training[len(given) :]).take_batch(rows)
+    if isinstance(given, dict) and (missing := {k: v for k, v in training.items() if k not in given}):
+        return given | Arrays(missing).take_batch(rows)
+    return given
 
 
 def _read_files(data: Any, datasets: Any, labelled: bool) -> Any:

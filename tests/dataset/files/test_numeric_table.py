@@ -167,3 +167,9 @@ def test_a_dataframe_gives_what_its_csv_gives(tmp_path):
     direct, saved = (NumericTable(table, valid_size=0) for table in (frame, tmp_path / "t.csv"))
     assert direct.num_features == 9
     np.testing.assert_array_equal(direct.dataset_train[0], saved.dataset_train[0])
+
+
+def test_flags_may_come_as_ones_and_zeros():
+    encode = NumericTable({"flag": [True, False] * 20, "label": ["a", "b", "b", "a"] * 10}).preprocessor
+    np.testing.assert_array_equal(encode({"flag": [1, 0]}), encode({"flag": [True, False]}))
+    assert encode({"flag": [1, 0]}).tolist() == [[0, 1], [1, 0]]
