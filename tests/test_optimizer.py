@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import jax
@@ -295,3 +296,25 @@ def test_a_shared_weight_is_frozen_by_any_of_its_names(name):
     net = Model(nnx.Sequential(first, second), verbose=False)
     trained = Optimizer(net.parameters(), "SGD", lr=0.1, freeze=name).params
     assert len(trained) and not any("body" in member.name for member in trained.members)
+
+
+def test_an_edit_holds_for_the_average_too_and_a_copy_in_eval_mode_has_the_average(tmp_path):
+    trainer = classifier(tmp_path, opt={"ema": 0.9})
+    trainer.train()
+    net, (x, _) = trainer.net.eval(), blobs()
+    np.testing.assert_allclose(copy.deepcopy(net)(x), before := net(x), atol=1e-6)
+    net.module.head.kernel[:, 0] = net.module.head.bias[0] = 0
+    np.testing.assert_allclose(trainer.predict(x), before * np.array([0, 1, 1]), atol=1e-6)
+    net.module.head = nnx.Linear(8, 3, kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0))
+    assert not trainer.predict(x).any()
+
+
+@pytest.mark.parametrize(("first", "then"), [(0.9, None), (None, 0.9)])
+def test_the_best_epoch_loads_after_the_average_has_come_or_gone(tmp_path, first, then):
+    trainer = classifier(tmp_path, epochs=1, opt={"ema": first}, valid=True, monitor="CEP")
+    trainer.train()
+    trainer.opt = Optimizer(trainer.net.parameters(), "SGD", lr=0.1, maximize=True, ema=then)
+    trainer.nepochs = 2
+    best, last = trainer.train()["Valid"]["CEP"]
+    trainer.load_best()
+    assert trainer.evaluate(blobs(8, 1))["CEP"] == pytest.approx(best) and best < last

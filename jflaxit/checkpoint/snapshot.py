@@ -82,6 +82,19 @@ def load_arrays(parts: Mapping[str, Part], arrays: Mapping[str, Any], source: st
             part.binding.push_loaded()
 
 
+def with_present_averages(models: Mapping[str, Model], arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays that were validated then, for models that have since gained or lost a moving average."""
+    arrays = dict(arrays)
+    for name, model in models.items():
+        for key in model.saved_cells():
+            weight, average = f"{name}/weights/{key}", f"{name}/average/{key}"
+            if key in model.averages and weight in arrays:
+                arrays.setdefault(average, arrays[weight])
+            elif average in arrays:
+                arrays[weight] = arrays.pop(average)
+    return arrays
+
+
 def settings_of(parts: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
     """Where each plain value of the parts lives that code may change in a run: rates, modes, batch sizes."""
     places: dict[str, tuple[Any, str]] = {}

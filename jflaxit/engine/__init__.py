@@ -3,6 +3,7 @@
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.engine import Engine
 from jflaxit.engine.frozen import restored_afterwards, trace_frozen
+from jflaxit.engine.pairing import paired
 from jflaxit.engine.precision import PRECISIONS
 from jflaxit.engine.records import Emitted, Tag, call_loss_hook
 from jflaxit.engine.values import Same, content_of, is_ours, is_users_object
@@ -20,6 +21,7 @@ __all__ = [
     "content_of",
     "is_ours",
     "is_users_object",
+    "paired",
     "restored_afterwards",
     "trace_frozen",
 ]

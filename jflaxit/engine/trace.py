@@ -15,6 +15,7 @@ from jflaxit.engine.batches import Batch
 from jflaxit.engine.effects import Assignment, Effects, Restart
 from jflaxit.engine.gradient import evaluate
 from jflaxit.engine.jaxprs import fingerprint, growth_of
+from jflaxit.engine.pairing import check_pairs
 from jflaxit.engine.records import Tag
 from jflaxit.engine.step import Clock, Step
 from jflaxit.engine.survey import Survey
@@ -219,6 +220,7 @@ class _Tracing:
                 self._found["last_step"] = _check_integer(leaf.path, growth_of(second, stand_in))
         # Custom derivative rules run only now, and may read the trainer too.
         with self._standing_in(values, stand_ins):
+            check_pairs(second.jaxpr)
             return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(second, self._job.is_for_cpu))
 
     @contextmanager

@@ -168,8 +168,8 @@ class _Split:
 class Binding:
     """The cells of one module. `pull` takes in the user's edits; `push` shows a step's results."""
 
-    def __init__(self, module: nnx.Module) -> None:
-        self.module = module
+    def __init__(self, module: nnx.Module, averages: dict[str, Cell]) -> None:
+        self.module, self._averages = module, averages
         self.loads = 0
         self._layouts: list[Layout] = []
         self._present = self._split()
@@ -215,9 +215,12 @@ class Binding:
             # The cell of a bare array moves on from the array that it was made for.
             can_return = all(isinstance(cell.leaf, nnx.Variable) for cell in left.cells.values())
             self._previous = left if can_return else None
-        for cell in self.cells.values():
+        for name, cell in self.cells.items():
+            shown = left.cells.get(name, cell).synced if name in self._averages else None
             if (value := _value_of(cell.leaf)) is not cell.synced:
                 cell.value = cell.synced = value
+            if shown is not None and shown is not value and shown.shape == value.shape:
+                _take_edit(self._averages[name], shown, value)
 
     def push(self) -> None:
         for path, cell in zip(self.layout.paths, self.cells.values(), strict=True):
@@ -250,6 +253,12 @@ class Binding:
             elif isinstance(cell.leaf, nnx.BatchStat | nnx.Param):
                 value = jax.lax.stop_gradient(value)
             cell.value = value
+
+
+def _take_edit(average: Cell, before: jax.Array, after: jax.Array) -> None:
+    """An edit, such as pruning, also holds for the moving average, which is what is validated and saved."""
+    with jax.ensure_compile_time_eval():  # It may be noticed under a jit of the user's own.
+        average.value = jnp.where(after == before, average.value, after).astype(average.value.dtype)
 
 
 @jax.custom_jvp

@@ -76,7 +76,7 @@ class Model:
         #: The moving averages that optimizers keep of the parameters, by name.
         self.averages: dict[str, Cell] = {}
         self.is_evaluating = self._was_captured = False
-        self.binding = Binding(module)
+        self.binding = Binding(module, self.averages)
         if show_structure:
             print(self.structure())
         elif verbose:
@@ -109,15 +109,18 @@ class Model:
         """A model of its own with the same weights, such as a teacher."""
         module = copying.deepcopy(self.binding.synced_module(), memo)
         twin = Model(module, self.gpu_ids_abs, verbose=False)
+        if self.averages and self.uses_averages:
+            twin.binding.commit(dict(enumerate(self.values())))
+            twin.binding.push()
         twin.name, twin.training, twin.check_point_pos = self.name, self.training, self.check_point_pos
         return twin
 
     def follow(self, leader: "Model", decay: float) -> None:
-        """Set each parameter to `decay` times itself plus `1 - decay` times the leader's, also in a step."""
+        """Move each parameter and statistic `1 - decay` of the way to the leader's, also in a step."""
         if leader is self:
             raise ConfigError("A model cannot follow itself. Make the follower with copy.deepcopy(model).")
         module = self.module
-        mine, theirs = (nnx.state(each, nnx.Param) for each in (module, leader.module))
+        mine, theirs = (nnx.state(each, (nnx.Param, nnx.BatchStat)) for each in (module, leader.module))
         nnx.update(
             module, jax.tree.map(lambda a, b: (decay * a + (1 - decay) * b).astype(a.dtype), mine, theirs)
         )

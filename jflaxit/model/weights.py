@@ -66,5 +66,5 @@ def check_fit(source: str, found: Mapping[str, Any], wanted: Mapping[str, Any], 
     if details:
         raise CheckpointError(
             f"{source} does not fit, so nothing was loaded. Arrays: {'; '.join(details)}. "
-            "Build the network and optimizer as they were when it was saved."
+            "Build the networks and optimizers as they were when it was saved, also those made in mid-run."
         )

@@ -8,7 +8,7 @@ from PIL import Image
 
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.errors import ConfigError
-from tests.helpers import Classifier, Convolutional, blobs, classifier, weights
+from tests.helpers import Classifier, Convolutional, Net, blobs, classifier, weights
 
 
 @pytest.mark.parametrize("jit", [True, False])
@@ -46,3 +46,11 @@ def test_watch_images_shows_the_arrays_that_are_images(tmp_path):
 def test_a_wrong_argument_to_a_log_is_reported_at_once_even_before_the_run(tmp_path):
     with pytest.raises(TypeError, match="colour"):
         classifier(tmp_path).watcher.text("note", "text", colour="red")
+
+
+def test_a_follower_takes_the_leaders_statistics_too(tmp_path):
+    trainer = classifier(tmp_path, module=Net(layered=True))
+    teacher = copy.deepcopy(trainer.net).eval()
+    trainer.train()
+    teacher.follow(trainer.net, 0)
+    np.testing.assert_allclose(teacher(blobs()[0]), trainer.predict(blobs()[0]), atol=1e-6)

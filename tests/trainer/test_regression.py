@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
@@ -11,7 +12,7 @@ from tests.helpers import blobs
 X = blobs(16)[0]
 
 
-def regression(logdir, loss_of, metric_of=None, **options):
+def regression(logdir, loss_of, metric_of=None):
     class Regression(SupSingleModelTrainer):
         def compute_loss(self):
             return loss_of(self.output, self.ground_truth).mean(), {}
@@ -21,29 +22,32 @@ def regression(logdir, loss_of, metric_of=None, **options):
 
     net, split = Model(nnx.Linear(5, 1, rngs=nnx.Rngs(0)), verbose=False), (X, X.sum(1))
     data = DataLoadersFactory.from_datasets(split, split, batch_size=8)
-    return Regression(logdir, 40, None, net, Optimizer(net.parameters(), "SGD", lr=0.1), data, **options)
+    return Regression(logdir, 40, None, net, Optimizer(net.parameters(), "SGD", lr=0.1), data)
 
 
 def matched(output, target):
-    # Other shapes may still be broadcast.
-    return (output.reshape(target.shape) - target) ** 2 + 0 * (output * np.ones(3)).sum(1)
+    return (output.reshape(target.shape) - target) ** 2
 
 
 @pytest.mark.parametrize(
-    ("hooks", "jit"),
+    "hooks",
     [
-        ([lambda output, target: (output - target) ** 2], True),
-        ([lambda output, target: (output - target) ** 2], False),
-        ([matched, lambda output, target: abs(target - output)], True),
+        [lambda output, target: (output - target) ** 2],
+        [lambda output, target: jnp.where(target > 0, output, -output)],
+        [lambda output, target: jnp.exp(output[:, 0]) * target[:, None]],
+        [matched, lambda output, target: abs(target - output)],
     ],
 )
-def test_a_column_of_outputs_against_flat_targets_is_refused(tmp_path, hooks, jit):
+def test_a_column_of_outputs_against_flat_targets_is_refused(tmp_path, hooks):
     with pytest.raises(HookError, match=r"\(8, 8\): every output with every target"):
-        regression(tmp_path, *hooks, jit=jit).train()
+        regression(tmp_path, *hooks).train()
 
 
-def test_matched_shapes_train_and_pairs_can_be_asked_for(tmp_path, recwarn):
-    trainer = regression(tmp_path, matched, lambda output, target: output - target[None])
+def test_matched_shapes_train_and_pairs_that_are_meant_are_let_be(tmp_path):
+    def pairwise(output, target):
+        ranked = (output - output[:, 0]) * (target[:, None] > target)
+        return ranked + output * jnp.arange(8) + (output - jnp.broadcast_to(target, (8, 8)))
+
+    trainer = regression(tmp_path, matched, pairwise)
     trainer.train()
     np.testing.assert_allclose(trainer.net.module.kernel[...], 1, atol=0.1)
-    assert not [each for each in recwarn if "promotion" in str(each.message)]

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from jflaxit.checkpoint import Snapshot
-from jflaxit.checkpoint.snapshot import load_arrays
+from jflaxit.checkpoint.snapshot import load_arrays, with_present_averages
 from jflaxit.distributed import Team
 from jflaxit.errors import CheckpointError, ConfigError, DataError, DivergedError, JflaxitError
 from jflaxit.monitor import Progress
@@ -207,4 +207,4 @@ class Session:
             )
         models, saved = models_of(self._trainer), store.read(name).arrays
         arrays = {key: array for key, array in saved.items() if key.partition("/")[0] in models}
-        load_arrays(models, arrays, f"The checkpoint {store.folder / name}")
+        load_arrays(models, with_present_averages(models, arrays), f"The checkpoint {store.folder / name}")

@@ -10,12 +10,12 @@ import jax
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.devices import DeviceIds
 from jflaxit.distributed import on_host
+from jflaxit.engine import paired
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
 from jflaxit.predict.signature import batch_size_for, by_sample, joined, pick
 from jflaxit.trainer.base import Metrics, SupTrainer
 from jflaxit.trainer.parts import checked_part, is_overridden
-from jflaxit.trainer.single.broadcasting import pairing_by_sample
 from jflaxit.trainer.single.export import Exporter
 from jflaxit.trainer.single.given import batches_of
 
@@ -55,13 +55,11 @@ class SupSingleModelTrainer(SupTrainer):
 
     def train_step(self, batch: Any) -> None:
         self._forward(batch)
-        with pairing_by_sample(self.output, self.ground_truth):
-            self._train_iteration(self.opt, self.compute_loss, tag="Train")
+        self._train_iteration(self.opt, self.compute_loss, tag="Train")
 
     def valid_step(self, batch: Any) -> Metrics:
         self._forward(batch)
-        with pairing_by_sample(self.output, self.ground_truth):
-            return self.compute_valid()
+        return self.compute_valid()
 
     def predict_step(self, batch: Any) -> Any:
         """The output for a batch whose targets are placeholders: by default, validation's. It is compiled."""
@@ -120,4 +118,4 @@ class SupSingleModelTrainer(SupTrainer):
 
     def _forward(self, batch: Any) -> None:
         self.input, self.ground_truth = self.get_data_from_batch(batch, self.device)[:2]
-        self.output = self.net(self.input)
+        self.output, self.ground_truth = paired(self.net(self.input), self.ground_truth)
