@@ -67,7 +67,7 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
         trace, outputs = trace_frozen(trainer, predict, sample.arrays)
     places = by_name(sample.rebuild(range(len(sample.arrays))))
     names = {place: name for name, place in places.items() if isinstance(place, int)}
-    given = by_name(data.training_parts, is_leaf=lambda node: isinstance(node, list))
+    given = by_name(data.training_parts, is_leaf=lambda node: type(node) not in (tuple, dict))
     fields = {
         place: Field(names[place], array.shape[1:], array.dtype.name, columns_of(given.get(names[place])))
         for place, (array, needed) in enumerate(zip(sample.arrays, needed_inputs(trace.jaxpr), strict=True))
