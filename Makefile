@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The tests start many processes. Without bytecode, each would spend seconds compiling JAX's sources.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo docs test test-core lint
 
 # Train on the sample that comes with the package.
