@@ -76,7 +76,7 @@ class RawReader:
             if not inputs:
                 return [], np.empty((0, len(self.encode.feature_names)), np.float32)
             inputs = {name: [row[name] for row in inputs] for name in inputs[0]}
-        table = read_table(inputs, [column["name"] for column in self.encode.columns])
+        table = self.encode.read(inputs)
         return list(table.row_numbers), self.encode(table)
 
     @staticmethod

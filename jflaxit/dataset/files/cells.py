@@ -24,6 +24,10 @@ _DIGITS = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?"),
 }
+_THOUSANDS = re.compile(r"\.\d{3}\b")
+_CELLS_FOR_MARK = 200
+# Endings that multiply, so that a number without one is on another scale.
+_MULTIPLES = ("k", "K", "M", "B", "bn", "mn")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
 _YEAR_LAST = re.compile(r"(\d\d?[-/. ](\d\d?|[^\W\d]{3,9})[-/. ]|[^\W\d]{3,9}\.? \d\d?, )(\d\d){1,2}\b")
 _TABLE_MARKS: WeakKeyDictionary[Table, str | None] = WeakKeyDictionary()
@@ -78,19 +82,38 @@ def column_kind(table: Table, name: Column) -> tuple[str, str]:
     return ("number", units.most_common(1)[0][0]) if 2 * counted > len(cells) else ("text", "")
 
 
-def read_numbers(table: Table, name: Column, unit: str, decimal: str | None, advice: str = "") -> np.ndarray:
-    """A column as float64, NaN where a value is missing. A cell may carry `unit`, and no other."""
+def read_numbers(
+    table: Table, name: Column, unit: str, decimal: str | None, advice: str = "", had_commas: bool = False
+) -> np.ndarray:
+    """A column as float64, NaN where a value is missing. A cell may carry `unit`, and no other.
+
+    `had_commas` says that the column had decimal commas in training, which counts where nothing else does.
+    """
     values = _typed_numbers(table, name)
     if values is None:
-        values = _parse(table, name, unit, decimal, advice)
+        values = _parse(table, name, unit, decimal, advice, had_commas)
     if len(huge := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)):
         raise table.error(huge[0], name, f"{values[huge[0]]} is too large. Correct it or leave it empty.")
     return values
 
 
-def _parse(table: Table, name: Column, unit: str, decimal: str | None, advice: str) -> np.ndarray:
-    cells = table.text(name)
-    if (decimal == "." or (decimal is None and table.separator != ";")) and "_" not in "".join(cells):
+def has_decimal_commas(table: Table, name: Column) -> bool:
+    first = table.columns[table.position(name)][:_CELLS_FOR_MARK]
+    if table.separator is None or not ("," in (text := "\n".join(first)) or _THOUSANDS.search(text)):
+        return False
+    return (_proven_mark(_quantity(cell.strip()) for cell in first) or _table_mark(table)) == ","
+
+
+def _parse(
+    table: Table, name: Column, unit: str, decimal: str | None, advice: str, had_commas: bool
+) -> np.ndarray:
+    cells, fallback = table.text(name), "," if had_commas and table.separator not in (None, ",") else None
+    text = "\n".join(cells)
+    # Between tabs, 1.650 is a thousand and more where the other numbers have decimal commas.
+    may_group = table.separator == ";" or (
+        table.separator != "," and _THOUSANDS.search(text) and (_table_mark(table) or fallback) == ","
+    )
+    if (decimal == "." or (decimal is None and not may_group)) and "_" not in text:
         try:  # Plain numbers, ten times as fast.
             return np.array(["nan" if cell in MISSING else cell for cell in cells], np.float64)
         except ValueError:
@@ -103,8 +126,11 @@ def _parse(table: Table, name: Column, unit: str, decimal: str | None, advice: s
                 problem = f"{cell!r} is not a number{f' in {unit}' if unit else ''}."
                 raise table.error(cells.index(cell), name, f"{problem} Correct it or leave it empty.{advice}")
             quantities[cell] = quantity
-    mark = decimal or _proven_mark(quantities.values()) or _table_mark(table)
+    mark = decimal or _proven_mark(quantities.values()) or _table_mark(table) or fallback
     for cell, quantity in quantities.items():
+        if unit in _MULTIPLES and not quantity.unit and quantity.value("."):
+            problem = f"{cell!r} stands among numbers in {unit!r}. Write them all out, such as 1200 for 1.2k."
+            raise table.error(cells.index(cell), name, problem + advice)
         if mark is None and quantity.value(".") != quantity.value(","):
             if "," in quantity.digits or table.separator == ";":
                 problem = f'{cell!r} has two readings. Name the decimal mark: decimal="." or decimal=",".'
@@ -127,7 +153,10 @@ def _table_mark(table: Table) -> str | None:
     if table.separator is None:
         return None
     if table not in _TABLE_MARKS:
-        marks = {_proven_mark(_quantity(cell.strip()) for cell in cells[:200]) for cells in table.columns}
+        marks = {
+            _proven_mark(_quantity(cell.strip()) for cell in cells[:_CELLS_FOR_MARK])
+            for cells in table.columns
+        }
         marks -= {None, table.separator}  # A quoted "1,2" between commas is as likely a list as a number.
         _TABLE_MARKS[table] = marks.pop() if len(marks) == 1 else None
     return _TABLE_MARKS[table]

@@ -89,7 +89,9 @@ def find_layout(lines: list[str], names: Sequence[str]) -> Layout:
             keys = [name_key(cell) for cell in cells if cell.strip()]
             # With no name found, this picks the row that an error should show as the header.
             found = len(wanted.intersection(keys))
-            score = (found, len(keys)) if found else (0, evenness * (len(cells) == usual))
+            # pandas leaves its index without a name, and a row that holds the label's name must not win.
+            unnamed = next(i for i, cell in enumerate(cells) if cell.strip()) if len(keys) > 1 else 0
+            score = (found, len(keys) + unnamed) if found else (0, evenness * (len(cells) == usual))
             candidates.append((score, Layout(separator, cells, _filled_width(cells), end)))
     return max(candidates, key=lambda candidate: candidate[0])[1]
 

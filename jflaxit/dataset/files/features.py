@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jflaxit.dataset.files.cells import column_kind, read_dates, read_numbers
-from jflaxit.dataset.files.labels import spelling_key
+from jflaxit.dataset.files.cells import column_kind, has_decimal_commas, read_dates, read_numbers
+from jflaxit.dataset.files.labels import mostly_differ, spelling_key
 from jflaxit.dataset.files.table import Column, Table, read_table
 from jflaxit.errors import DataError
 
@@ -25,6 +25,9 @@ class FeatureEncoder:
 
     columns: list[dict[str, Any]]
     decimal: str | None = None
+    #: Where training's columns had no names: their number, and the label's place.
+    width: int | None = None
+    label: int | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -38,9 +41,23 @@ class FeatureEncoder:
 
     def __call__(self, table: Any) -> np.ndarray:
         """The float32 features of a file or DataFrame. Its columns may come in any order."""
-        if not isinstance(table, Table):
-            table = read_table(table, [column["name"] for column in self.columns])
+        table = self._placed(table if isinstance(table, Table) else self.read(table))
         return np.hstack([_encode(column, self._values(table, column)) for column in self.columns])
+
+    def read(self, source: Any) -> Table:
+        return read_table(source, [] if self.width else [column["name"] for column in self.columns])
+
+    def _placed(self, table: Table) -> Table:
+        """Columns without names are known by their places, which move where the label is left out."""
+        if self.width in (None, len(table.names)) or not table.has_no_header:
+            return table
+        unlabelled: list[Column] = [place for place in range(self.width or 0) if place != self.label]
+        if len(unlabelled) != len(table.names):
+            raise DataError(
+                f"{table.source} has {len(table.names)} columns without names, where training had "
+                f"{self.width}. Give all of those, with or without the label."
+            )
+        return dataclasses.replace(table, names=unlabelled)
 
     def learn(
         self,
@@ -56,7 +73,7 @@ class FeatureEncoder:
             kind, unit = ("text", "") if name in categorical else column_kind(table, name)
             column: dict[str, Any] = {"name": name, "kind": "category" if kind == "text" else kind}
             if kind == "number":
-                column["unit"] = unit
+                column |= {"unit": unit, "had_commas": has_decimal_commas(table, name)}
             values = self._values(table, column)
             reason = _why_useless(column, values[rows], asked_for=keep_all or name in categorical)
             if reason:
@@ -83,17 +100,26 @@ class FeatureEncoder:
             return np.array([keys[cell] for cell in cells], object)
         if column["kind"] == "date":
             return read_dates(table, column["name"])
-        return read_numbers(table, column["name"], column.get("unit", ""), self.decimal, _CATEGORICAL_ADVICE)
+        unit, had_commas = column.get("unit", ""), column.get("had_commas", False)
+        return read_numbers(table, column["name"], unit, self.decimal, _CATEGORICAL_ADVICE, had_commas)
 
 
 def scale_of(values: np.ndarray) -> dict[str, float]:
+    values = values.astype(np.float64)
     # Rounding leaves a constant column of 0.1 a deviation near 1e-17, which must not be divided by.
     constant = np.nanmin(values) == np.nanmax(values)
     return {"mean": float(np.nanmean(values)), "std": 1.0 if constant else float(np.nanstd(values))}
 
 
-def is_named_as_id(name: Column) -> bool:
+def _is_named_as_id(name: Column) -> bool:
     return bool(_ID_NAME.fullmatch(str(name)))
+
+
+def is_identifier(table: Table, name: Column) -> bool:
+    """Whether it names its rows, by a number or by text of their own."""
+    return _is_named_as_id(name) or (
+        column_kind(table, name)[0] == "text" and mostly_differ(table.text(name))
+    )
 
 
 def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) -> str | None:
@@ -104,10 +130,9 @@ def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) ->
     if (values == values[0]).all():
         return "is the same in every training row"
     if column["kind"] == "category":
-        is_free_text = len(set(values)) > max(20, len(values) // 2)
-        return "is text that differs in most rows" if is_free_text else None
+        return "is text that differs in most rows" if mostly_differ(values) else None
     # In a table sorted by class, a row's id gives its label away.
-    is_id = is_named_as_id(column["name"]) and (values % 1 == 0).all()
+    is_id = _is_named_as_id(column["name"]) and (values % 1 == 0).all()
     return "is an id" if is_id and len(np.unique(values)) == len(values) else None
 
 

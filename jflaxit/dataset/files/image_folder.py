@@ -72,6 +72,12 @@ def _class_folders(folder: str) -> dict[str, str]:
             f"The images in {folder} are not in class folders. Move them into a folder for each class, "
             "list their labels in a table for ImageTable, or pass labeled=False."
         )
+    for name, path in classes.items():
+        if len(repeated := sorted(image_folders(path).keys() & classes.keys() - {name})) > 1:
+            raise DataError(
+                f"{path} holds the folders {repeated[:3]}, which are classes beside it too, so it is no "
+                "class itself. Move it away, or pass that folder."
+            )
     if loose:
         problem = f"{len(loose)} image(s) beside the class folders, such as {loose[0]}, are left out."
         warnings.warn(f"{folder}: {problem}", stacklevel=2)

@@ -43,8 +43,8 @@ class ImageTable(ImageDataset, TableDataset):
     ) -> None:
         self._set_format(size, channels, cache_mb)
         self.path, self.label, self._given_classes = path, label, class_names
-        if root is None:
-            root = os.path.dirname(os.path.abspath(table)) if isinstance(table, str | os.PathLike) else "."
+        self._has_own_root = root is not None
+        root = (_folder_of(table) or ".") if root is None else root
         super().__init__(table, valid, test, root, batch_size, valid_size=valid_size, **options)
 
     @property
@@ -54,21 +54,46 @@ class ImageTable(ImageDataset, TableDataset):
     def build_datasets(self) -> None:
         tables = self._read_tables([self.path, self.label])
         names = self.class_names = find_classes(tables["train"], self.label, self._given_classes)
-        finder = ImageFinder(self.root)
-        self._set_samples({split: self._samples_of(table, names, finder) for split, table in tables.items()})
+        seen: dict[str, tuple[int, Table, int]] = {}
+        self._set_samples(
+            {
+                split: self._samples_of(table, self._sources[split], names, seen)
+                for split, table in tables.items()
+            }
+        )
 
-    def _samples_of(self, table: Table, classes: list[str], finder: "ImageFinder") -> Samples:
+    def paths_in(self, table: Table, source: Any) -> list[str]:
+        """Without a `root`, images lie beside their own table or, if none does, beside the training table."""
+        finder, folder = ImageFinder(self.root), _folder_of(source)
+        if folder and folder != self.root and not self._has_own_root:
+            beside = ImageFinder(folder)
+            finder = beside if any(map(beside.matches, table.text(self.path))) else finder
+        return finder.paths(table, self.path)
+
+    def _samples_of(
+        self, table: Table, source: Any, classes: list[str], seen: dict[str, tuple[int, Table, int]]
+    ) -> Samples:
         """One sample for each image: a repeated row could otherwise land in training and in validation."""
         labels = class_ids(table, self.label, classes)
         first_rows: dict[str, int] = {}
-        for row, path in enumerate(finder.paths(table, self.path)):
-            first = first_rows.setdefault(path, row)
-            if labels[first] != labels[row]:
-                problem = f"{path} has the label {classes[labels[first]]!r} in row {table.row_numbers[first]}"
-                raise table.error(row, self.label, f"{problem}. Give each image one label.")
+        for row, path in enumerate(self.paths_in(table, source)):
+            first_rows.setdefault(path, row)
+            label, other, first = seen.setdefault(path, (labels[row], table, row))
+            if label != labels[row]:
+                place = f"row {other.row_numbers[first]}" + (
+                    f" of {other.source}" if other is not table else ""
+                )
+                problem = f"{path} has the label {classes[label]!r} in {place}"
+                raise table.error(
+                    row, self.label, f"{problem}. Give each image one label, or its whole path."
+                )
         rows = list(first_rows.values())
         pictures = Pictures(list(first_rows), self.channels, where=lambda i: table.where(rows[i], self.path))
         return [pictures], labels[rows]
+
+
+def _folder_of(table: Any) -> str | None:
+    return os.path.dirname(os.path.abspath(table)) if isinstance(table, str | os.PathLike) else None
 
 
 class ImageFinder:
@@ -77,12 +102,15 @@ class ImageFinder:
     def __init__(self, root: StrPath) -> None:
         self.root = os.fspath(root)
 
+    def matches(self, cell: str) -> list[str]:
+        name = os.path.normpath(cell.replace("\\", "/"))
+        path = os.path.normpath(os.path.join(self.root, name))
+        return [path] if os.path.isfile(path) else self._by_name.get(_loosely(name), [])
+
     def paths(self, table: Table, column: Column) -> list[str]:
         paths = []
         for row, cell in enumerate(table.text(column)):
-            name = os.path.normpath(cell.replace("\\", "/"))
-            path = os.path.normpath(os.path.join(self.root, name))
-            matches = [path] if os.path.isfile(path) else self._by_name.get(_loosely(name), [])
+            matches = self.matches(cell)
             if not matches:
                 root = os.path.abspath(self.root)
                 raise MissingDataError(

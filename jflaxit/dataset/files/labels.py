@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from jflaxit.dataset.files.delimited import name_key
 from jflaxit.dataset.files.table import Column, Table
 from jflaxit.errors import ConfigError, DataError
 
+MOST_NUMBERED_CLASSES = 20
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?\d+)(?:[.,]0{1,2}|\.0{4,})")  # Not 1,000 or 1.000.
 
@@ -38,6 +39,10 @@ def _labels(table: Table, column: Column) -> list[str]:
     return [names[cell] for cell in cells]
 
 
+def mostly_differ(cells: Collection[str]) -> bool:
+    return len(set(cells)) > max(20, len(cells) // 2)
+
+
 def find_classes(table: Table, column: Column, given: Sequence[object] | None) -> list[str]:
     """The names that the user gave, or else those in the column, refusing what looks like a slip."""
     if given is not None:
@@ -59,6 +64,11 @@ def find_classes(table: Table, column: Column, given: Sequence[object] | None) -
     words = [name for name in counts if not _NUMBER.fullmatch(name)]
     if len(words) == 1 and len(counts) > 2 and counts[words[0]] * 10 <= len(labels):
         raise slip(words[0], "is not a number, as all others are. Correct it or remove the row.")
+    has_fractions = any("." in name for name in counts)
+    if not words and len(counts) > MOST_NUMBERED_CLASSES and (has_fractions or mostly_differ(labels)):
+        raise slip(
+            labels[0], f"is one of {len(counts)} numbers that look like amounts. Group them into classes."
+        )
     lone = [name for name, count in counts.items() if count == 1]
     if isinstance(table.names[0], int) and table.separator and lone == labels[:1] and len(counts) > 2:
         raise slip(labels[0], "looks like a header. Give the columns' names, not their positions.")

@@ -48,8 +48,7 @@ def split_folders(root: StrPath, labeled: bool) -> dict[str, str]:
     root = unwrapped(root)
     folders = image_folders(root)
     named = {
-        split: [name for name in folders if words.intersection(re.findall("[a-z]+", name.lower()))]
-        for split, words in _SPLIT_WORDS.items()
+        split: [name for name in folders if words & _words_in(name)] for split, words in _SPLIT_WORDS.items()
     }
     others = sorted(set(folders).difference(*named.values()))
     held_out = named["valid"] + named["test"]
@@ -68,6 +67,12 @@ def split_folders(root: StrPath, labeled: bool) -> dict[str, str]:
     if others:
         warnings.warn(f"{root}: the folders {others} are not splits, and are left out.", stacklevel=2)
     return {split: folders[names[0]] for split, names in named.items() if names}
+
+
+def _words_in(name: str) -> set[str]:
+    """`seg_train`, `TrainImages` and `trainset` all hold "train"."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return {re.sub("(dataset|set|data|images)$", "", word) for word in words}
 
 
 def _holds_classes(folder: str) -> bool:

@@ -10,12 +10,10 @@ import numpy as np
 from jflaxit.dataset import copies
 from jflaxit.dataset.files.base import TableDataset
 from jflaxit.dataset.files.cells import column_kind, read_numbers
-from jflaxit.dataset.files.features import FeatureEncoder, is_named_as_id, scale_of
-from jflaxit.dataset.files.labels import class_ids, find_classes
+from jflaxit.dataset.files.features import FeatureEncoder, is_identifier, scale_of
+from jflaxit.dataset.files.labels import MOST_NUMBERED_CLASSES, class_ids, find_classes
 from jflaxit.dataset.files.table import Column, Table
 from jflaxit.errors import ConfigError
-
-MOST_NUMBERED_CLASSES = 20
 
 
 class NumericTable(TableDataset):
@@ -76,8 +74,9 @@ class NumericTable(TableDataset):
         unwanted = {"", *own([self.label, *self._ignore])}
         names = [name for name in own(self._features) or main.names if name not in unwanted]
         # A copy of a row may have been given an id of its own.
-        compared = [name for name in names if not is_named_as_id(name)] or names
-        find_copies = functools.partial(copies.in_table, len(main), map(main.text, compared))
+        kept = own(self._categorical)
+        compared = (main.text(name) for name in names if name in kept or not is_identifier(main, name))
+        find_copies = functools.partial(copies.in_table, len(main), compared)
         if self.task == "classification":
             self.class_names = find_classes(main, self.label, self._given_classes)
             targets = {
@@ -94,7 +93,9 @@ class NumericTable(TableDataset):
             self.target_mean, self.target_std = scale["mean"], scale["std"]
 
         encoder = self.preprocessor = FeatureEncoder([], self._decimal)
-        learned = encoder.learn(main, rows["train"], names, own(self._categorical), bool(self._features))
+        if main.has_no_header:
+            encoder.width, encoder.label = len(main.names), main.position(self.label)
+        learned = encoder.learn(main, rows["train"], names, kept, bool(self._features))
         inputs = {split: learned if split == "train" else encoder(table) for split, table in tables.items()}
         self._set_arrays({split: (inputs[split], targets[split]) for split in tables}, rows)
 

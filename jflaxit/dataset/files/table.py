@@ -36,6 +36,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.row_numbers)
 
+    @property
+    def has_no_header(self) -> bool:
+        return self.names == list(range(len(self.names)))
+
     @functools.cached_property
     def _positions(self) -> dict[str, list[int]]:
         positions = defaultdict(list)

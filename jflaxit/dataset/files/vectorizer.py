@@ -13,6 +13,7 @@ from jflaxit.errors import ConfigError, DataError
 
 RESERVED = ("", "[UNK]")  # Padding is 0, an unknown word 1.
 _PUNCTUATION = string.punctuation.encode()
+_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 # No negations and no "but": they decide a review's sentiment.
 _ENGLISH_STOP_WORDS = """
     a about am an and are as at be been being by did do does for from had has have he her here him his i
@@ -31,8 +32,8 @@ class _Characters(dict[int, str]):
             result = ""
         elif character.isspace():
             result = " "
-        elif category == "So" or unicodedata.name(character, "").startswith(("CJK", "HIRAGANA", "KATAKANA")):
-            result = f" {character} "  # Emoji, Chinese and Japanese come without spaces.
+        elif category == "So" or unicodedata.name(character, "").startswith(_WITHOUT_SPACES):
+            result = f" {character} "
         self[code] = result
         return result
 

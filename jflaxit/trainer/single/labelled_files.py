@@ -8,7 +8,6 @@ import numpy as np
 
 from jflaxit.dataset import ImageTable, NumericTable, TextTable
 from jflaxit.dataset.files.cells import column_kind
-from jflaxit.dataset.files.image_table import ImageFinder
 from jflaxit.dataset.files.labels import class_ids, unknown_class
 from jflaxit.dataset.files.layout import all_images, image_folders, unwrapped
 from jflaxit.dataset.files.table import read_table
@@ -28,7 +27,7 @@ def read_labelled(source: Any, datasets: Any, encode: Callable) -> Any:
         return encode(table), datasets._numbers(table, column_kind(table, datasets.label)[1])
     ids = class_ids(table, datasets.label, names)
     if isinstance(datasets, ImageTable):
-        return ImagesOnDemand(ImageFinder(datasets.root).paths(table, datasets.path), encode, ids)
+        return ImagesOnDemand(datasets.paths_in(table, source), encode, ids)
     return encode(table.text(datasets.text) if isinstance(datasets, TextTable) else table), ids
 
 

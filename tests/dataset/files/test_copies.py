@@ -90,3 +90,11 @@ def test_no_copy_of_an_image_file_is_on_both_sides(tmp_path):
         shutil.copy(folder / f"{number}.bmp", folder / f"{number} (copy).bmp")
     train, valid = sides(ImageFolder(tmp_path, size=16, drop_last=False))
     assert (len(train), len(valid), len(train | valid)) == (16, 4, 20)
+
+
+def test_a_column_of_names_does_not_hide_copies():
+    amounts = np.repeat(np.arange(50), 2)
+    with pytest.warns(match="'name' is text that differs"):
+        data = NumericTable({"name": [f"row {i}" for i in range(100)], "x": amounts, "label": amounts % 2})
+    train, valid = sides(data)
+    assert valid and not train & valid

@@ -176,3 +176,31 @@ def test_images_and_labels_equal_those_of_torchvision(tmp_path):
     images, labels = ImageFolder(tmp_path, size=(16, 20), valid_size=0).samples_train
     assert labels.tolist() == theirs.targets
     np.testing.assert_allclose(images, [image.permute(1, 2, 0).numpy() for image, _ in theirs], atol=1e-6)
+
+
+def test_each_table_names_the_images_beside_it_or_else_those_beside_the_training_table(
+    tmp_path, paint, write, levels
+):
+    for level, name in enumerate(["train/0.png", "train/1.png", "test/0.png", "test/1.png"]):
+        paint(name, level)
+    train = write("path,label\n0.png,a\n1.png,b\n", "train/labels.csv")
+    test = write("path,label\n0.png,b\n1.png,a\n", "test/labels.csv")
+    (tmp_path / "lists").mkdir()
+    data = ImageTable(train, valid=write("path,label\n1.png,b\n", "lists/valid.csv"), test=test)
+    assert levels(data.loader_test) == [(2, 1), (3, 0)] and levels(data.loader_valid) == [(1, 1)]
+    with pytest.raises(DataError, match=r"has the label 'a' in row 2 of .*train"):
+        ImageTable(train, root=tmp_path / "train", test=test)
+
+
+@pytest.mark.parametrize("splits", [("TrainingSet", "TestSet"), ("trainset", "testdata")])
+def test_joined_words_name_splits(tmp_path, paint, splits):
+    for level in range(4):
+        paint(f"{splits[level // 2]}/{('cat', 'dog')[level % 2]}/0.png", level)
+    data = ImageFolder(tmp_path, valid_size=0)
+    assert data.class_names == ["cat", "dog"] and len(data.dataset_test) == 2
+
+
+def test_a_copy_of_the_set_among_its_classes_is_refused(pets, paint):
+    paint("pets/cat/0.png"), paint("pets/dog/0.png")
+    with pytest.raises(DataError, match="which are classes beside it too"):
+        ImageFolder(pets)

@@ -173,3 +173,40 @@ def test_flags_may_come_as_ones_and_zeros():
     encode = NumericTable({"flag": [True, False] * 20, "label": ["a", "b", "b", "a"] * 10}).preprocessor
     np.testing.assert_array_equal(encode({"flag": [1, 0]}), encode({"flag": [True, False]}))
     assert encode({"flag": [1, 0]}).tolist() == [[0, 1], [1, 0]]
+
+
+def test_a_row_that_holds_the_labels_name_is_not_taken_for_the_header_that_pandas_wrote(write):
+    rows = "".join(f"{i},{i * 1.5},{('ok', 'fraud')[i % 3 == 2]}\n" for i in range(9))
+    data = NumericTable(write(f",amount,fraud\n{rows}"), "fraud", valid_size=0)
+    assert data.feature_names == ["amount"] and len(data.dataset_train[0]) == 9
+
+
+def test_a_point_between_thousands_follows_the_other_columns_and_then_training(write):
+    data = NumericTable(write("area\tlabel\n41,5\t850\n1.650,5\t1.650\n7\t1.200\n"), valid_size=0)
+    assert data.dataset_train[1].ravel().tolist() == [850, 1650, 1200]
+    encode = data.preprocessor
+    assert encode(write("area\n1.650\n", "new.csv")) == encode({"area": [1650]}) != encode({"area": [1.651]})
+    assert encode(write("area,b\n1.650,1\n", "new.csv")) == encode({"area": [1.65]})
+
+
+def test_plain_numbers_among_thousands_in_k_are_refused(write):
+    assert raw_values(column_file(write, ["0", "1.5k", "15k", "80k"])) == pytest.approx(
+        [0, 1.5, 15, 80], abs=1e-4
+    )
+    with pytest.raises(DataError, match="'950' stands among numbers in 'k'"):
+        NumericTable(column_file(write, ["950", "1.5k", "15k", "80k"]))
+
+
+def test_columns_without_names_keep_their_places_when_the_label_is_left_out(write):
+    data = NumericTable(write("a,1,20,7\nb,2,40,8\na,3,30,9\n"), label=0, ignore=[3], valid_size=0)
+    encode = load_preprocessor(json.loads(json.dumps(data.preprocessing)))
+    for text in ("?,2,40,8\n", "2,40,8\n"):
+        np.testing.assert_array_equal(encode(write(text, "new.csv")), data.dataset_train[0][1:2])
+    with pytest.raises(DataError, match="has 2 columns without names, where training had 4"):
+        encode(write("2,40\n", "new.csv"))
+
+
+@pytest.mark.parametrize("scale", [1e20, 1e-24])
+def test_targets_of_any_size_have_a_scale(scale):
+    data = NumericTable({"x": [1, 2], "label": [scale, 3 * scale]}, task="regression", valid_size=0)
+    assert data.target_std == pytest.approx(scale, rel=1e-5, abs=0)

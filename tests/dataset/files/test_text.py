@@ -129,3 +129,14 @@ def test_saved_preprocessing_gives_the_training_ids():
     saved = json.loads(json.dumps(data.preprocessing))
     assert saved["class_names"] == ["a", "b"]
     np.testing.assert_array_equal(load_preprocessor(saved)(source["text"]), data.dataset_train[0])
+
+
+def test_thai_is_split_into_characters():
+    assert (TextVectorizer(unicode=True).adapt(["อาหารอร่อย"])("อร่อย") > 1).sum() == 5
+
+
+@pytest.mark.parametrize("labels", [[f"0.{i % 25:02}1" for i in range(100)], list(range(100, 130))])
+def test_amounts_are_not_taken_for_classes_unless_they_are_listed(labels):
+    with pytest.raises(DataError, match="numbers that look like amounts"):
+        TextTable(table(labels))
+    assert TextTable(table(labels), class_names=sorted(set(labels))).num_class == len(set(labels))
