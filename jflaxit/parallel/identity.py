@@ -20,6 +20,7 @@ import cloudpickle
 import numpy as np
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
+_MAX_ITEMS = 32
 
 
 def digest(value: Any) -> str:
@@ -57,8 +58,11 @@ def _parts(value: Any) -> list[Any]:
         return ["module", value.__name__]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_names, value.co_consts]
-    if isinstance(value, type) or _is_importable(value):
+    if _is_importable(value):
         return [value.__module__, value.__qualname__]
+    if isinstance(value, type):
+        members = {name: _unwrapped(member) for name, member in vars(value).items()}
+        return [value.__module__, value.__qualname__, value.__bases__, _settings_among(members)]
     if isinstance(value, FunctionType):
         return _function_parts(value)
     if isinstance(value, np.ndarray):
@@ -73,11 +77,37 @@ def _is_importable(value: Any) -> bool:
     return module not in (None, "__main__") and getattr(sys.modules.get(str(module)), name, None) is value
 
 
+def _unwrapped(member: Any) -> Any:
+    """The function that was written in a class, without what a decorator or the trainer's type adds."""
+    member = member.fget if isinstance(member, property) else member
+    member = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+    return inspect.unwrap(member) if isinstance(member, FunctionType) else member
+
+
+def _settings_among(values: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Constants, short sequences of them, functions and classes: not data or state."""
+
+    def is_constant(value: Any) -> bool:
+        is_short = type(value) in (list, tuple) and 0 < len(value) <= _MAX_ITEMS
+        return all(map(is_constant, value)) if is_short else isinstance(value, _ATOMS)
+
+    return {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, FunctionType | type) or (is_constant(value) and not str(name).startswith("__"))
+    }
+
+
 def _function_parts(function: FunctionType) -> list[Any]:
-    """Its code and the values bound to it. Of its globals only constants and functions, not data or state."""
-    used = inspect.getclosurevars(function)
-    settings = {k: v for k, v in used.globals.items() if isinstance(v, (*_ATOMS, FunctionType))}
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, used.nonlocals, settings]
+    """Its code, the values bound to it, and the settings among its globals or in a config there."""
+    code, used = function.__code__, inspect.getclosurevars(function)
+    settings = _settings_among(used.globals)
+    for name, value in used.globals.items():
+        if name not in settings and not isinstance(value, ModuleType):
+            held = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+            named = (key for key in (*code.co_names, *code.co_consts) if isinstance(key, str) and key in held)
+            settings[name] = _settings_among({key: held[key] for key in named})
+    return [code, function.__defaults__, function.__kwdefaults__, used.nonlocals, settings]
 
 
 def describe_function(build: Callable) -> tuple[str, str]:

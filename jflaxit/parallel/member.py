@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from jflaxit.errors import ConfigError
+
 
 @dataclass
 class Member:
@@ -34,8 +36,13 @@ def join_sweep(trainer: Any) -> bool:
 
     What the first trainer finds in its folder is from an earlier attempt at the same parameters.
     """
-    if _member is None or (folder := _member.folder_of(trainer)) is None:
+    if _member is None:
         return False
+    if (folder := _member.folder_of(trainer)) is None:
+        raise ConfigError(
+            f"The trainer logs in {trainer.logdir}, where it could resume another run. "
+            'Give it params["logdir"].'
+        )
     is_first = folder not in _member.trained
     _member.trained[folder] = trainer, trainer.nepochs
     return is_first

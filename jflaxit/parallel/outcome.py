@@ -16,7 +16,8 @@ from jflaxit.parallel.record import Record
 
 def complete(returned: Any, member: Member, record: Record) -> None:
     """Train what is still to be trained, and put the results in the record."""
-    trainer = member.trained.get(member.logdir, [None])[0]
+    trainers = {folder: each for folder, (each, _) in member.trained.items()}
+    trainer = trainers.get(member.logdir, next(iter(trainers.values())) if len(trainers) == 1 else None)
     if callable(getattr(returned, "train", None)) and hasattr(returned, "logdir"):
         trainer, returned = returned, None
         _train(trainer, member)
@@ -26,8 +27,8 @@ def complete(returned: Any, member: Member, record: Record) -> None:
         curves = {f"{tag}/{key}" for tag, keys in trainer.history.items() for key in keys}
         record.curves = [key for key in results if key in curves or key.startswith("Test/")]
     if isinstance(returned, Mapping):
-        results |= dict(_flattened(returned))
-    elif _is_number(returned):
+        results |= dict(_flattened(returned, [each.history for each in trainers.values()]))
+    elif _is_number(returned) or (isinstance(returned, tuple | list) and all(map(_is_number, returned))):
         results["result"] = shown(returned)
     elif returned is not None and not member.trained:
         raise ConfigError(
@@ -38,13 +39,7 @@ def complete(returned: Any, member: Member, record: Record) -> None:
 
 
 def _train(trainer: Any, member: Member) -> None:
-    folder = member.folder_of(trainer)
-    if folder is None:
-        raise ConfigError(
-            f"The trainer logs in {trainer.logdir}, where it could resume another run. "
-            'Give it params["logdir"].'
-        )
-    earlier, nepochs = member.trained.get(folder, (None, 0))
+    earlier, nepochs = member.trained.get(member.folder_of(trainer) or Path(), (None, 0))
     if earlier is not trainer or nepochs != trainer.nepochs:
         trainer.train(resume=True)
 
@@ -52,7 +47,7 @@ def _train(trainer: Any, member: Member) -> None:
 def _trainer_results(trainer: Any) -> dict[str, Any]:
     history, best = trainer.history, trainer.best
     results = {} if best.score is None else {f"Best/{best.metric}": best.score, "Best/epoch": best.epoch}
-    results |= dict(_flattened({"Valid": history.get("Valid", {})}))
+    results |= dict(_flattened({"Valid": history.get("Valid", {})}, [history]))
     # The history has a value for each epoch, and the test comes after them.
     if (tests := Path(trainer.logdir).expanduser() / "Test.csv").is_file():
         with open(tests, newline="", encoding="utf-8") as file:
@@ -60,16 +55,19 @@ def _trainer_results(trainer: Any) -> dict[str, Any]:
                 for key, cell in list(row.items())[2:]:
                     with suppress(ValueError):  # An empty cell, or text.
                         results[f"Test/{key}"] = float(cell)
-    return results | dict(_flattened(history)) | {"current_epoch": trainer.current_epoch}
+    return results | dict(_flattened(history, [history])) | {"current_epoch": trainer.current_epoch}
 
 
-def _flattened(results: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(
+    results: Mapping[Any, Any], histories: list[Any], prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
     """Nested keys become `outer/inner`. Of a history's curves, the last value counts."""
     for key, value in results.items():
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}/")
+            yield from _flattened(value, histories, f"{prefix}{key}/")
         else:
-            is_curve = prefix and isinstance(value, list) and value and _is_number(value[-1])
+            curves = (curve for history in histories for keys in history.values() for curve in keys.values())
+            is_curve = prefix and isinstance(value, list) and any(value is curve for curve in curves)
             yield f"{prefix}{key}", shown(value[-1] if is_curve else value)
 
 

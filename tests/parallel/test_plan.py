@@ -130,3 +130,23 @@ def test_a_run_sees_only_its_own_gpus_among_those_allotted(monkeypatch):
     assert resources.isolate_devices([3], {})[1]["CUDA_VISIBLE_DEVICES"] == "3"
     assert resources.isolate_devices([3], {"JAX_PLATFORMS": "cpu"})[0] == [3]
     assert resources.isolate_devices([], {}) == ([], {"JAX_PLATFORMS": "cpu"})
+
+
+def test_a_digest_follows_the_classes_and_settings_of_a_script_and_not_its_state():
+    script = """
+args, config, widths, seen = SimpleNamespace(lr=0.1, unused=1), {"depth": 2}, [8, 8], {}
+class Trainer:
+    def loss(self):
+        return 3
+def train():
+    return Trainer, args.lr, config["depth"], widths, seen
+"""
+
+    def digest_after(old, new):
+        names = {"__name__": "__main__", "SimpleNamespace": SimpleNamespace}
+        exec(script.replace(old, new), names)
+        return digest(names["train"])
+
+    edits = [("0.1", "0.2"), (": 2", ": 4"), ("8]", "9]"), ("3", "5"), ("", "")]
+    assert len({digest_after(*edit) for edit in edits}) == len(edits)
+    assert digest_after("unused=1", "unused=2") == digest_after("{}", "{1: 1}") == digest_after("", "")

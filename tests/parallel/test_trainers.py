@@ -2,7 +2,6 @@ import os
 import re
 import signal
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -62,10 +61,16 @@ def test_trainers_resume_stop_early_and_show_the_swept_parameters():
         assert {key: rows[Path(result["logdir"]).name][key] for key in expected} == pytest.approx(expected)
 
 
-def test_a_trainer_that_ignores_its_logdir_is_refused():
-    sweep = SupParallelTrainer([{"task_id": 1}], lambda params: SimpleNamespace(logdir="log", train=print))
-    with pytest.raises(SweepError, match=r'Give it params\["logdir"\]'):
-        sweep.train()
+def test_a_trainer_outside_its_logdir_is_refused_and_one_below_it_gives_the_results():
+    def train(params):
+        logdir = params["logdir"] + "/fit" if params["is_below"] else "shared"
+        history = build({"logdir": logdir, "patience": 9, "lr": 0.1}).train(resume=True)
+        return {"fit": history, "folds": {"ACC": [0.5, 0.25]}}
+
+    with pytest.raises(SweepError, match=r'Give it params\["logdir"\]') as caught:
+        SupParallelTrainer([{"task_id": 1, "is_below": flag} for flag in (False, True)], train).train()
+    below = caught.value.results[1]
+    assert below["fit/Valid/CEP"] == below["Valid/CEP"] > 0 and below["folds/ACC"] == "[0.5, 0.25]"
 
 
 @pytest.mark.extended
