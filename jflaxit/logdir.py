@@ -18,6 +18,9 @@ _BOOKKEEPING = ".jflaxit"
 _ENTRY = re.compile(rb"^([^|\n]+)\|([^|\n]+)\|$", re.MULTILINE)
 _REMOVED = "-"
 _PARENT = "/"
+# Other lines mark when the run has first saved, and each stretch in which it was not training.
+SAVED, ENDED, BEGUN = b"\n#saved", b"\n#ended", b"\n#begun"
+_BETWEEN_RUNS = re.compile(ENDED + b".*?(" + BEGUN + rb"|\Z)", re.DOTALL)
 
 # What some file system forbids, hides or strips; "%" itself, so that two texts never give one name.
 _UNSAFE = re.compile(
@@ -132,9 +135,15 @@ class RunFolder:
         """A mark in the manifest, for `rewind`."""
         return self._manifest.stat().st_size if self._manifest.exists() else 0
 
+    def mark(self, event: bytes) -> None:
+        append(self._manifest, event)
+
+    def has_mark(self, event: bytes) -> bool:
+        return event in self._read()
+
     def rewind(self, position: int) -> None:
-        """Remove what this owner first wrote after `position`."""
-        later = _replay(self._read()[position:], {})
+        """Remove what this owner first wrote after `position`, but for what was added to a finished run."""
+        later = _replay(_BETWEEN_RUNS.sub(b"", self._read()[position:]), {})
         self._remove([name for name, by in later.items() if by == self._owner])
 
     def clear(self) -> None:

@@ -34,6 +34,7 @@ class Compiler:
         self.history = History()
         #: For the latest compilations that a changed value has caused, its path.
         self.causes: deque[str] = deque(maxlen=100)
+        self.read_in_training: set[str] = set()
         self._jobs: dict[Hashable, tuple[Job, deque[tuple[Any, Program]]]] = {}
 
     def configure(self, devices: list[Any], shard: bool, lowering: Lowering) -> None:
@@ -113,6 +114,8 @@ class Runner:
         description = self._task.describe(self._job.survey(self._task.roots).leaves)
         self._programs.append(((batch.signature, description), program))
         survey = self._look()
+        if self._job.training:
+            self._compiler.read_in_training.update(survey.names)
         if alike and program.is_new and (cause := survey.difference(alike[-1].trace.tokens)):
             self._compiler.causes.append(cause)
         return program

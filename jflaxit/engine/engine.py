@@ -62,6 +62,11 @@ class Engine:
         """For the latest compilations that a changed value has caused, its path."""
         return list(self.compiler.causes)
 
+    @property
+    def read_in_training(self) -> set[str]:
+        """The names of the trainer's attributes that its compiled training steps have read."""
+        return self.compiler.read_in_training
+
     def state_dict(self) -> dict[str, Any]:
         """Which numbers are compiled in and which are passed. That changes the last bits of a result."""
         history = self.compiler.history

@@ -589,23 +589,17 @@ def test_flax_objects_and_a_datasets_own_settings_are_resumed(tmp_path, recwarn)
     assert not [each for each in recwarn if "cannot hold" in str(each.message)]
 
 
-def test_a_resume_names_what_has_changed_and_could_not_be_saved(tmp_path):
+def test_the_settings_of_a_replaced_dataset_do_not_go_to_the_one_that_it_replaced(tmp_path):
     class Replacing(Classifier):
-        def __init__(self, *args):
-            super().__init__(*args)
-            self.activation, self.unchanged, self.paths = nnx.relu, nnx.relu, []
-
         def _change_lr(self):
-            if self.current_epoch == 1:
-                self.activation, self.datasets.dataset_train = nnx.tanh, Fading()
-                self.datasets.dataset_train.scale = 3.0
-                self.paths.append(tmp_path)
+            self.datasets.dataset_train = Fading()
+            self.datasets.dataset_train.scale = 3.0
 
-    def run(epochs):
+    def run():
         data = DataLoadersFactory.from_datasets(Fading(), num_workers=0)
-        classifier(tmp_path, Replacing, epochs, data=data).train(resume=True)
+        classifier(tmp_path, Replacing, data=data).train(resume=True)
         return data.dataset_train.scale
 
-    assert run(2) == 3
-    with pytest.warns(match=r"changed self.activation, self.datasets.dataset_train, self.paths, which"):
-        assert run(3) == 1
+    assert run() == 3
+    with pytest.warns(match=r"changed self.datasets.dataset_train, which"):
+        assert run() == 1

@@ -39,6 +39,10 @@ class Attributes:
         self._initial_unsavable = self._unsavable(self._initial)
         #: What has changed and cannot be saved.
         self._lost: set[str] = set()
+        #: The part of that which differs from the constructor's now, and which training reads.
+        self._needed: set[str] = set()
+        #: After a resume, what has to be changed again before the next step.
+        self._owed: set[str] = set()
         self._initial_settings = self._settings()
         self._changed: set[str] = set()
         self._changed_settings: set[str] = set()
@@ -85,6 +89,22 @@ class Attributes:
         found = {name: id(value) for name, value in values.items() if not is_ours(value)}
         return found | {name: id(dataset) for name, dataset in datasets_of(self._trainer).items()}
 
+    def _replaced(self, now: dict[str, Any]) -> set[str]:
+        return {name for name, _ in self._unsavable(now).items() - self._initial_unsavable.items()}
+
+    def require_replacements(self) -> None:
+        """Before a step: a resumed run must not train with what it had replaced."""
+        if not self._owed:
+            return
+        now = dict(self._appearances())
+        self._owed -= self._replaced(now) | {name for name in now if now[name] != self._initial.get(name)}
+        if self._owed:
+            raise CheckpointError(
+                f"The run had replaced self.{', self.'.join(sorted(self._owed))}, which training reads and a "
+                "checkpoint cannot hold. Leave the constructor as it was, and make that change again at the "
+                "start of train_epoch, such as under `if self.current_epoch >= 5:`."
+            )
+
     def _data(self) -> dict[str, Any]:
         """What has settings of its own. Those of a replaced dataset are not for the one that it replaced."""
         parts: dict[str, Any] = dict(find(self._trainer, DataLoadersFactory))
@@ -110,9 +130,11 @@ class Attributes:
             with suppress(UnsavableError, RecursionError):
                 if name in self._changed or not is_large:
                     values[name] = encode(getattr(trainer, name), arrays, self._is_users)
-        replaced = {name for name, _ in self._unsavable(now).items() - self._initial_unsavable.items()}
         failed = {name for name in self._changed if now.get(name) is not None} - values.keys()
-        self._lost |= (replaced | failed) - {*trainer.checkpoint_attributes}
+        unsaved = (self._replaced(now) | failed) - {*trainer.checkpoint_attributes}
+        self._lost |= unsaved
+        read = trainer._engine.read_in_training
+        self._needed = {name for name in unsaved if name in read or name.endswith(".dataset_train")}
         for name in trainer.checkpoint_attributes:
             try:
                 value = getattr(trainer, name)
@@ -135,6 +157,7 @@ class Attributes:
         snapshot.state |= {
             "attributes": attributes,
             "lost": sorted(self._lost),
+            "needed": sorted(self._needed | self._owed),
             "settings": {key: [settings[key], self._initial_settings.get(key)] for key in sorted(kept)},
             "generators": encode([random, np.random], arrays),
         }
@@ -156,6 +179,7 @@ class Attributes:
         self._load_settings(snapshot, self._places())
         if lost := sorted({*state.get("lost", ())} - self._lost):
             self._lost.update(lost)
+            self._owed.update({*lost} & {*state.get("needed", ())})
             warnings.warn(
                 f"The run had changed self.{', self.'.join(lost)}, which a checkpoint cannot hold, so that "
                 "is as your constructor left it. Keep such state in numbers, arrays and containers, or set "

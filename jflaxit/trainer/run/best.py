@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,12 @@ class Best:
             raise ConfigError(f"monitor={metric!r} is not among the validation metrics: {list(metrics)}.")
         mode = trainer.monitor_mode or direction_of(metric)
         if (metric, mode) != (self.metric, self.mode):
+            if self.metric is not None:
+                warnings.warn(
+                    f"The best epoch so far, {self.epoch}, was chosen by the {self.mode} of {self.metric}. "
+                    f"By the {mode} of {metric}, it is chosen among those from {trainer.current_epoch} on.",
+                    stacklevel=2,
+                )
             vars(self).update(vars(Best(metric, mode)))
         score, sign = metrics[metric], 1 if mode == "max" else -1
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from jflaxit.checkpoint import Store
 from jflaxit.errors import LogdirError
-from jflaxit.logdir import RunFolder
+from jflaxit.logdir import SAVED, RunFolder
 from jflaxit.monitor import Loger, Watcher
 
 # Changed by every trainer that takes the logdir, so that an earlier one notices.
@@ -15,7 +15,7 @@ _OWNER = ("checkpoint", "owner")
 
 class Folder:
     def __init__(self, logdir: Any) -> None:
-        self.files = RunFolder(logdir)
+        self.logdir, self.files = logdir, RunFolder(logdir)
         self.watcher, self.loger = Watcher(logdir), Loger(logdir)
         self.store = Store(self.files.path("checkpoint"))
         self._token: str | None = None
@@ -43,6 +43,24 @@ class Folder:
                 f"{self.files.root} holds another run. Go on with it by train(resume=True) or --resume, "
                 "replace it by train(overwrite=True) or --overwrite, or choose another logdir."
             )
+
+    def refuse_partial_copy(self) -> None:
+        if self.store.names() and not self.files.holds_run:
+            raise LogdirError(
+                f"{self.files.root} has checkpoints, but not the hidden folder .jflaxit, which lists a run's "
+                "files. Copy the whole logdir, as `cp -r OLD NEW` does and `cp -r OLD/* NEW` does not."
+            )
+
+    def refuse_run_without_checkpoints(self) -> None:
+        if self.files.has_mark(SAVED) and self.files.holds_run:
+            raise LogdirError(
+                f"The checkpoints of the run in {self.files.root} have been removed, so it cannot go on. "
+                "Put them back, choose another logdir, or replace its logs and weights with overwrite=True."
+            )
+
+    def note_saved(self) -> None:
+        if not self.files.has_mark(SAVED):
+            self.files.mark(SAVED)
 
     def mute(self) -> None:
         """Write nothing from now on: another process of the run does."""

@@ -58,7 +58,7 @@ class Saving:
     def restart_clock(self) -> None:
         self._saved_at = time.monotonic()
 
-    def save(self, keep_last: int) -> None:
+    def save(self, keep_last: int, when_saved: Callable[[], None]) -> None:
         """Start writing the latest snapshot, unless that is on disk already."""
         if self.latest is None or self._is_latest_saved:
             return
@@ -74,6 +74,7 @@ class Saving:
                 # So that the next save writes them.
                 self._is_latest_saved, self._best = False, self._best or best
                 raise
+            when_saved()
             self._prune(latest, keep_last)
             self._duration = time.monotonic() - started
 

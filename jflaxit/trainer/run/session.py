@@ -9,9 +9,11 @@ from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import load_arrays, with_present_averages
 from jflaxit.distributed import Team
 from jflaxit.errors import CheckpointError, ConfigError, DataError, DivergedError, JflaxitError
+from jflaxit.logdir import BEGUN, ENDED
 from jflaxit.monitor import Progress
 from jflaxit.trainer.parts import align_averages, models_of
 from jflaxit.trainer.run.attributes import PREFIX
+from jflaxit.trainer.run.best import Best
 from jflaxit.trainer.run.folder import Folder
 from jflaxit.trainer.run.interrupts import Interrupted, Interrupts
 from jflaxit.trainer.run.journal import FailedCheck, Journal
@@ -37,7 +39,7 @@ class Session:
         self._last_point = Snapshot()
         #: After a failure, where the logs must be cut before the run goes on; and whether steps are unsaved.
         self._logs_to_cut: dict[str, Any] | None = None
-        self._is_ahead = False
+        self._is_ahead = self._has_loaded_best = False
         #: The snapshot that the run was resumed from, until its unfinished epoch has been taken up.
         self._midway: Snapshot | None = None
 
@@ -69,6 +71,7 @@ class Session:
                 yield
                 self.saving.store.wait()
                 self.team.wait_for_all()
+                self._mark(ENDED)
             except BaseException as error:
                 self._rescue(error, is_new)
                 raise
@@ -85,13 +88,24 @@ class Session:
             if start not in (_ANEW, _FROM_MEMORY):
                 self.saving.latest = self.folder.store.read(start)
                 self.state.restore(self.saving.latest, f"The checkpoint {start}")
-        self._logs_to_cut, self._is_ahead = None, False
+        self._logs_to_cut, self._is_ahead, self._has_loaded_best = None, False, False
+        self._mark(BEGUN)
         point = self._last_point = self.state.capture(everything=True)
         self._start = Snapshot({k: v for k, v in point.arrays.items() if k.startswith(PREFIX)}, point.state)
         self._midway = point if self.state.position.batches_done else None
         return start == _ANEW
 
+    def _mark(self, event: bytes) -> None:
+        if not self.folder.is_muted:
+            self.folder.files.mark(event)
+
     def _take_folder(self, resume: bool, overwrite: bool, held: ExitStack) -> str:
+        if self._trainer.logdir != self.folder.logdir:
+            raise ConfigError(
+                f"This trainer was built for the logdir {self.folder.logdir}, and cannot move to "
+                f"{self._trainer.logdir}. Pass that to the constructor of a new one."
+            )
+        self.folder.refuse_partial_copy()
         if not (resume or overwrite):
             self.folder.refuse_other_run()
         held.enter_context(self.folder.files.lock())
@@ -99,9 +113,11 @@ class Session:
             if self._logs_to_cut:
                 self.folder.rewind(self._logs_to_cut)
             return _FROM_MEMORY
-        snapshot = self.saving.read_newest(self.state.restore) if resume else None
+        snapshot = self.saving.read_newest(self._go_on_from) if resume else None
         if snapshot is None:
-            if not (resume or overwrite):
+            if resume:
+                self.folder.refuse_run_without_checkpoints()
+            elif not overwrite:
                 self.folder.refuse_other_run()  # Once more, now that no other run can begin.
             self.folder.clear()
             self.saving = Saving(self.folder.store)
@@ -110,6 +126,21 @@ class Session:
             self.folder.rewind(snapshot.state["logs"])
         self.folder.take(is_new=snapshot is None)
         return _ANEW if snapshot is None else name_of(snapshot)
+
+    def _go_on_from(self, snapshot: Snapshot, source: str) -> None:
+        position, nepochs = snapshot.state["position"], self._trainer.nepochs
+        if (reached := position["epochs_done"] + bool(position["batches_done"])) > nepochs:
+            raise CheckpointError(
+                f"{source} is from epoch {reached}, but nepochs is {nepochs}. Raise that. If the program "
+                "changes something between calls of train(), it would now do so twice: make that change in "
+                "_change_lr, by self.current_epoch, and call train() once."
+            )
+        if self._has_loaded_best:
+            raise CheckpointError(
+                "A resume would replace the weights that load_best() has loaded. To go on from those, resume "
+                "first; then call load_best(), raise nepochs and call train()."
+            )
+        self.state.restore(snapshot, source)
 
     def note_point(self, is_best: bool = False) -> None:
         """The run can be resumed from here."""
@@ -124,7 +155,7 @@ class Session:
     def save(self) -> None:
         """Start writing the last resumable point."""
         if not self.folder.is_muted:
-            self.saving.save(self._trainer.keep_last)
+            self.saving.save(self._trainer.keep_last, self.folder.note_saved)
 
     def _rescue(self, error: BaseException, is_new: bool) -> None:
         """Save the last resumable point of a run that is failing, without hiding why it fails."""
@@ -198,13 +229,19 @@ class Session:
         self.save()
         store.wait()
         self.team.wait_for_all()
-        name = self.state.best.checkpoint
-        if name is None and (names := store.names()):
-            name = store.read(names[-1]).state["best"]["checkpoint"]
-        if name is None:
+        best, monitor = self.state.best, self._trainer.monitor
+        if best.checkpoint is None and (names := store.names()):
+            best = Best(**store.read(names[-1]).state["best"])
+        if best.checkpoint and monitor not in (None, best.metric):
+            raise CheckpointError(
+                f"The run in {self.folder.logdir} kept the best epoch by {best.metric}, not by {monitor}. "
+                "Leave out monitor= to load that one."
+            )
+        if (name := best.checkpoint) is None:
             raise CheckpointError(
                 f"{store.folder} has no best epoch. Train first, with monitor= naming a validation metric."
             )
         models, saved = models_of(self._trainer), store.read(name).arrays
         arrays = {key: array for key, array in saved.items() if key.partition("/")[0] in models}
         load_arrays(models, with_present_averages(models, arrays), f"The checkpoint {store.folder / name}")
+        self._has_loaded_best = True

@@ -1,0 +1,55 @@
+"""What a run replaces and no checkpoint can hold: a resume never trains without it."""
+
+import pytest
+from flax import nnx
+
+from jflaxit.errors import CheckpointError
+from tests.helpers import Classifier, PlainLoop, blobs, classifier, cross_entropy
+
+CHANGES = {
+    "activation": lambda trainer: setattr(trainer, "activation", nnx.tanh),
+    "penalties": lambda trainer: setattr(trainer, "penalties", [abs]),
+    "datasets.dataset_train": lambda trainer: setattr(trainer.datasets, "dataset_train", blobs(seed=5)),
+}
+
+
+def runs(folder, loop, change, stage):
+    """A function that resumes a run which calls `change` before `stage`, from the second epoch on."""
+
+    class Changing(loop):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.activation, self.penalties, self.paths = nnx.relu, [], []
+
+        def compute_loss(self):
+            loss = cross_entropy(self.activation(self.output), self.labels)
+            loss += sum(penalty(self.output).mean() for penalty in self.penalties)
+            return loss, {"CEP": loss}
+
+    def changed_first(self):
+        if self.current_epoch >= 2:
+            change(self)
+        return getattr(Changing, stage)(self)
+
+    cls = type("Changed", (Changing,), {stage: changed_first})
+    return lambda name, epochs: classifier(folder / name, cls, epochs).train(resume=True)
+
+
+@pytest.mark.filterwarnings("ignore:The run had changed")
+@pytest.mark.parametrize(
+    ("name", "loop"), [*((name, Classifier) for name in CHANGES), ("activation", PlainLoop)]
+)
+def test_no_step_is_taken_until_the_program_has_made_the_change_again(tmp_path, name, loop):
+    late, early = (runs(tmp_path, loop, CHANGES[name], stage) for stage in ("_change_lr", "train_epoch"))
+    early("parts", 3)
+    for _ in range(2):
+        with pytest.raises(CheckpointError, match=f"had replaced self.{name}, which training reads"):
+            late("parts", 4)
+    assert early("parts", 4) == early("whole", 4)
+
+
+def test_what_training_does_not_read_is_named_and_the_run_goes_on(tmp_path):
+    run = runs(tmp_path, Classifier, lambda trainer: trainer.paths.append(tmp_path), "_change_lr")
+    run("parts", 2)
+    with pytest.warns(match="changed self.paths, which"):
+        assert run("parts", 3) == run("whole", 3)
