@@ -1,6 +1,7 @@
 """What turns a batch of images into a row of features each."""
 
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property, lru_cache
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from jflaxit.distributed import on_host
 from jflaxit.errors import ConfigError, DataError
 from jflaxit.model import Model
 from jflaxit.models import InceptionV3
@@ -66,6 +68,15 @@ class FeatureExtractor:
     def __call__(self, batch: np.ndarray) -> Any:
         with self._model.evaluating() if self._model is not None else nullcontext():
             return self._call(batch)
+
+    def checksum(self) -> int:
+        """Of a network's weights in eval mode. 0 for any other function."""
+        if self._model is None:
+            return 0
+        with self._model.evaluating():
+            values = dict(zip(self._model.binding.cells, self._model.values(), strict=True))
+            arrays = [on_host(values[name]) for name in self._model.saved_cells()]
+        return hash(tuple(zlib.crc32(array.tobytes()) for array in arrays))
 
     def same_as(self, other: "FeatureExtractor") -> bool:
         if self._model is None or other._model is None:

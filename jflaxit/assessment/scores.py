@@ -101,7 +101,19 @@ def _both(
                 f"These statistics come from the extractor {statistics.extractor.name!r}, and cannot be "
                 f"compared with features from another ({extractor.name!r}). Use one extractor for both sets."
             )
+        if statistics.weights != extractor.checksum():
+            raise ConfigError(
+                f"The weights of {extractor.name!r} have changed since these statistics were made. "
+                "Make them anew."
+            )
         value_range = statistics.value_range if value_range is None else value_range
+        # Only an extractor with a range of its own gets both sets on one scale.
+        is_alike = statistics.value_range is None or tuple(statistics.value_range) == tuple(value_range or ())
+        if not is_alike and not extractor.needs_unit_range:
+            raise ConfigError(
+                f"These statistics are of images in {statistics.value_range}, and the other set is in "
+                f"{value_range}. Pass that value_range to feature_statistics too."
+            )
     # Both are opened before either is read, so that a wrong path does not wait for the other set's features.
     opened = [
         given
@@ -119,7 +131,8 @@ def _both(
 
 
 def _statistics(batches: Batches, extractor: FeatureExtractor) -> FeatureStatistics:
-    return FeatureStatistics(*summarize(_features(batches, extractor)), extractor, batches.float_range)
+    summary = summarize(_features(batches, extractor))
+    return FeatureStatistics(*summary, extractor, batches.float_range, extractor.checksum())
 
 
 def _features(batches: Batches, extractor: FeatureExtractor) -> Iterator[np.ndarray]:

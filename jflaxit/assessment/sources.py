@@ -102,6 +102,11 @@ class Batches:
                     )
                 batch = batch["image"]
             samples = np.asarray(batch[0] if isinstance(batch, tuple | list) and batch else batch)
+            if hasattr(loader, "__getitem__") and samples.ndim == 3 and samples.shape[-1] in (1, 3):
+                raise DataError(
+                    f"Is an item of the shape {samples.shape} one image or a batch? Give np.stack(images), a "
+                    "DataLoader of the dataset, or iter(batches)."
+                )
             if samples.ndim == 0 or len(samples):
                 yield self._scaled(samples)
 
@@ -121,6 +126,8 @@ class Batches:
 
     def _from_bytes(self, pixels: np.ndarray) -> np.ndarray:
         low, high = DEFAULT_RANGE if self._extractor.needs_unit_range else self._given_range or DEFAULT_RANGE
+        if not self._extractor.needs_unit_range:
+            self.float_range = low, high
         return pixels.astype(np.float32) * np.float32((high - low) / 255) + np.float32(low)
 
     def _scaled(self, samples: np.ndarray) -> np.ndarray:

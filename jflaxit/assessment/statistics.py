@@ -28,6 +28,7 @@ class FeatureStatistics:
         sample: For KID, the features of all samples, or of a seeded draw of 10,000.
         extractor: What made the features.
         value_range: The range of the set's float images, which a set compared with it then shares.
+        weights: A checksum of the extractor's, if it is a network.
     """
 
     count: int
@@ -36,6 +37,7 @@ class FeatureStatistics:
     sample: np.ndarray = field(repr=False)
     extractor: "FeatureExtractor" = field(repr=False)
     value_range: tuple[float, float] | None
+    weights: int = field(default=0, repr=False)
 
     def frechet_distance(self, other: "FeatureStatistics") -> float:
         """The squared Frechet distance between the two Gaussians.

@@ -47,6 +47,13 @@ def read_weights(path: str | os.PathLike) -> dict[str, np.ndarray]:
 
 def check_fit(source: str, found: Mapping[str, Any], wanted: Mapping[str, Any], strict: bool = True) -> None:
     """Raise, naming what differs, unless the arrays of `found` can replace those of `wanted`."""
+    kernels = (
+        name.removesuffix("kernel") for name in wanted if name.endswith("kernel") and name not in found
+    )
+    if any(f"{layer}weight" in found for layer in kernels):
+        raise CheckpointError(
+            f"{source} has PyTorch's names. Load it with jflaxit.models.load_torch_weights."
+        )
     shared = [name for name in wanted if name in found]
     problems = {
         "with another shape": [

@@ -1,6 +1,7 @@
 """PyTorch's weights, from a safetensors file, into a Flax module. PyTorch itself is not needed."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ def hub_weights(repository: str) -> Path:
 def load_torch_weights(
     module: nnx.Module,
     path: str | os.PathLike[str],
-    skip: Sequence[str] = (),
+    skip: str | Sequence[str] = (),
     rename: Callable[[str], str] = str,
 ) -> None:
     """Fill `module`'s parameters and batch statistics from a PyTorch `state_dict` saved as safetensors.
@@ -57,14 +58,15 @@ def load_torch_weights(
     if not Path(path).is_file():
         raise MissingDataError(f"There is no weights file at {path}.")
     try:
-        stored = {rename(name): array for name, array in load_file(path).items()}
+        in_file = load_file(path)
     except SafetensorError as error:
         raise CheckpointError(
             f"{path} is not a whole safetensors file ({error}). Download it again, or convert a "
             "PyTorch file with safetensors.torch.save_file(model.state_dict(), path)."
         ) from error
 
-    prefixes = tuple(f"{layer}." for layer in skip)
+    stored = {rename(name): array for name, array in in_file.items()}
+    prefixes = tuple(f"{layer}." for layer in ([skip] if isinstance(skip, str) else skip))
     wanted = {
         name: (variable, convert)
         for name, variable, convert in _variables(module)
@@ -76,6 +78,10 @@ def load_torch_weights(
         for name in stored
         if name not in wanted and not f"{name}.".startswith(prefixes)
         if not name.endswith("num_batches_tracked")
+    ]
+    sources = Counter(map(rename, in_file))
+    problems += [
+        f"rename gives {sources[name]} arrays the name {name}" for name in wanted if sources[name] > 1
     ]
     updates = []
     for name, (variable, convert) in wanted.items():

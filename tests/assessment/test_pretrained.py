@@ -9,6 +9,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 from sklearn.datasets import load_sample_image
 
+from jflaxit import Model
 from jflaxit.assessment import FID_score, InceptionExtractor, feature_statistics
 from jflaxit.errors import CheckpointError, MissingDataError
 from jflaxit.models import hub_weights, load_torch_weights
@@ -110,9 +111,13 @@ def test_weights_that_do_not_fit_are_named_and_change_nothing(tmp_path):
         load_torch_weights(module, tmp_path / "w")
     with pytest.raises(CheckpointError, match=r"fc.weight has shape \(3, 9\)"):
         load_torch_weights(module, tmp_path / "w", rename=lambda name: name.removeprefix("net."))
+    with pytest.raises(CheckpointError, match=r"rename gives 2 arrays the name body\.weight"):
+        load_torch_weights(module, tmp_path / "w", skip=["fc"], rename=lambda name: "body.weight")
+    with pytest.raises(CheckpointError, match="has PyTorch's names"):
+        Model(module).load_weights({"body.weight": body, "fc.kernel": np.ones((3, 5))}, strict=False)
     assert not module.body.kernel[...].any()
 
-    load_torch_weights(module, tmp_path / "w", skip=["fc"], rename=lambda name: name.removeprefix("net."))
+    load_torch_weights(module, tmp_path / "w", skip="fc", rename=lambda name: name.removeprefix("net."))
     np.testing.assert_array_equal(module.body.kernel[...], body.T)
 
 

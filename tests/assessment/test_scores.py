@@ -251,3 +251,21 @@ def test_bad_arguments_fail_before_any_feature_is_computed(tmp_path):
         FID_score(a, a, value_range=(1, 0))
     with pytest.raises(ConfigError, match="64, 192, 768, 2048"):
         InceptionExtractor(dim=100)
+
+
+def test_statistics_are_refused_beside_another_range_or_after_their_network_has_changed():
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 4, 4, 3), np.uint8)
+    network = nnx.Linear(3, 1, rngs=nnx.Rngs(0))
+    statistics = feature_statistics(pixels, network)
+    assert FID_score(pixels, statistics, network) == pytest.approx(0, abs=1e-6)
+    with pytest.raises(ConfigError, match=r"are of images in \(-1.0, 1.0\)"):
+        FID_score(pixels / 255, statistics, value_range=(0, 1))
+    network.bias[...] += 1
+    with pytest.raises(ConfigError, match="have changed since"):
+        FID_score(pixels, statistics)
+
+
+def test_a_list_of_images_is_not_read_as_batches_of_pixel_rows():
+    images = np.zeros((5, 4, 4, 3))
+    with pytest.raises(DataError, match="one image or a batch"):
+        FID_score(list(images), images, lambda batch: batch.mean(-2))

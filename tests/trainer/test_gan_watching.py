@@ -103,6 +103,14 @@ def test_fid_is_logged_when_due_and_picks_the_best_epoch(tmp_path):
     assert scores[-1] == pytest.approx(FID_score(fakes, IMAGES, brightness), rel=1e-4)
 
 
+def test_fid_on_the_training_split_is_of_images_that_are_not_augmented(tmp_path):
+    trainer = image_gan(tmp_path, Paired, 1, valid=None, fid_every=1, fid_extractor=brightness)
+    trainer.datasets.augment = lambda batch, key: (batch[0] / 2,)
+    (score,) = trainer.train()["Valid"]["FID_brightness"]
+    fakes = np.asarray(trainer.netG(IMAGES.reshape(-1, 16)[:, :5]))
+    assert score == pytest.approx(FID_score(fakes, IMAGES, brightness), rel=1e-4)
+
+
 def test_an_extractor_that_is_being_trained_sees_the_real_images_anew(tmp_path):
     trainer = image_gan(tmp_path, Paired, fid_every=1)
     trainer.fid_extractor = trainer.netD

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from jflaxit.dataset import DataLoader
+from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.sources import Indexed
 from jflaxit.trainer.previews import images_in, preview_batch, range_of
 
@@ -62,5 +63,7 @@ def _in_a_fixed_random_order(loader: DataLoader) -> DataLoader:
     """The first samples of a sorted split would be of one class. A copy leaves the loader as it is."""
     own = copy.copy(loader)
     own.shuffle = loader.shuffle or isinstance(loader.source, Indexed)
+    if isinstance(loader.batch_transform, Compose):  # Training's, which is random.
+        own.batch_transform = loader.batch_transform.evaluate
     own.seek(0)
     return own
