@@ -12,6 +12,7 @@ from jflaxit.dataset.frames import as_numbers
 from jflaxit.errors import DataError
 
 _SCALARS = (int, float, complex, str, bytes, np.generic)
+_TARGET_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 def is_a(value: Any, module: str, *classes: str) -> bool:
@@ -45,6 +46,17 @@ def map_fields(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
     if is_pytree(first) and not isinstance(first, list):
         return jax.tree.map(function, first, *rest)
     return function(first, *rest)
+
+
+def target_of(batch: Mapping[str, Any]) -> Any:
+    return next((batch[key] for key in _TARGET_KEYS if key in batch), None)
+
+
+def inputs_among(batch: Any) -> Any:
+    """All but the targets."""
+    if isinstance(batch, Mapping):
+        return {key: part for key, part in batch.items() if key not in _TARGET_KEYS} or batch
+    return batch[:-1] if type(batch) in (tuple, list) and len(batch) > 1 else batch
 
 
 def is_pytree(value: Any) -> bool:

@@ -7,20 +7,20 @@ import hashlib
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 
 import jax
 import numpy as np
 
 from jflaxit.dataset.arrays import Arrays
+from jflaxit.dataset.collate import inputs_among
 from jflaxit.dataset.sources import Indexed
 
 # Inputs that repeat this often on average, and have few possible values, will be repeated by new ones too.
 _NATURAL_COPIES, _FEW_INPUTS, _FEW_VALUES = 5, 100, 20
 _ELEMENTS_AT_ONCE = 1 << 20
 _TAIL_BYTES = 256
-_TARGET_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 def _firsts(keys: np.ndarray) -> np.ndarray:
@@ -76,12 +76,10 @@ def in_source(source: Indexed) -> np.ndarray | None:
     """Only arrays are compared. Any other dataset would have to be read, and may draw its samples."""
     if not isinstance(source.dataset, Arrays) or not len(source):
         return None
-    tree = source.dataset.arrays
-    inputs = tree[:-1] if type(tree) is tuple and len(tree) > 1 else tree
-    if isinstance(tree, Mapping):
-        inputs = {key: part for key, part in tree.items() if key not in _TARGET_KEYS} or tree
     rows = slice(None) if source.rows is None else source.rows
-    return in_arrays([np.asarray(array)[rows] for array in jax.tree.leaves(inputs)])
+    return in_arrays(
+        [np.asarray(array)[rows] for array in jax.tree.leaves(inputs_among(source.dataset.arrays))]
+    )
 
 
 def _tail(path: str) -> bytes:

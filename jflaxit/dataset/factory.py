@@ -17,6 +17,7 @@ from jflaxit.dataset.frames import aligned
 from jflaxit.dataset.kinds import open_source
 from jflaxit.dataset.labels import class_labels, class_names_of
 from jflaxit.dataset.loader import DataLoader, is_loader
+from jflaxit.dataset.parts import uses_torchvision
 from jflaxit.dataset.sources import Indexed, OneShot
 from jflaxit.dataset.split import split_indices
 from jflaxit.errors import ConfigError, DataError, import_extra
@@ -151,6 +152,12 @@ class DataLoadersFactory(ABC):
             self.train_transform_list = self.valid_transform_list
             self.build_datasets()
             self.train_transform_list, valid = transforms, self.dataset_train
+        elif uses_torchvision(train) and source.draws_at_random():
+            raise ConfigError(
+                "The dataset has random transforms, which its valid_size part would keep. Give those as "
+                "augment= instead; or build it a second time without them, and pass two disjoint "
+                "torch.utils.data.Subset as the training and validation sets."
+            )
         kept, held = split_indices(
             len(source), valid_size, self.seed, class_labels(source), copies.in_source(source)
         )

@@ -10,7 +10,14 @@ import numpy as np
 
 from jflaxit.dataset.arrays import Arrays, Subset
 from jflaxit.dataset.collate import is_a, is_pytree, refuse_if_not_plain
-from jflaxit.dataset.libraries import GrainEpochs, HuggingFaceRows, TfSamples, grain_stages, is_tf_data
+from jflaxit.dataset.libraries import (
+    GrainEpochs,
+    HuggingFaceRows,
+    TfSamples,
+    grain_stages,
+    has_batch_stage,
+    is_tf_data,
+)
 from jflaxit.dataset.parts import uses_torchvision
 from jflaxit.dataset.sources import Indexed, OneShot, Source, Stream
 from jflaxit.errors import ConfigError, DataError
@@ -87,6 +94,7 @@ def _refuse_misuse(dataset: Any, batched: bool, collate_fn: Callable | None) -> 
     if is_tf_data(dataset):
         shapes = [getattr(spec, "shape", None) for spec in jax.tree.leaves(dataset.element_spec)]
         makes_batches = all(shape is not None and shape.rank and shape[0] is None for shape in shapes)
+        makes_batches = makes_batches or has_batch_stage(dataset)
     if makes_batches:
         raise ConfigError(
             "This pipeline's items are batches already, or vary in length. Pass batch_size=None to take "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jflaxit.dataset.arrays import Arrays
-from jflaxit.dataset.collate import is_a
+from jflaxit.dataset.collate import is_a, target_of
 from jflaxit.dataset.libraries import HuggingFaceRows
 from jflaxit.dataset.sources import Indexed
 
@@ -36,7 +36,7 @@ def class_labels(source: Indexed) -> np.ndarray | None:
     if column := _class_column(dataset):
         labels = dataset.select_columns(column).with_format("arrow")[:][column].to_numpy()
     elif isinstance(dataset, Arrays) and isinstance(dataset.arrays, Mapping):
-        labels = dataset.arrays.get("label", dataset.arrays.get("labels"))
+        labels = target_of(dataset.arrays)
     elif isinstance(dataset, Arrays):
         labels = dataset.arrays[-1] if isinstance(dataset.arrays, tuple) else None
     else:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jflaxit.dataset.collate import is_a, map_fields, uneven_shapes
+from jflaxit.dataset.narrowing import FLOAT32_EXACT
 from jflaxit.errors import DataError
 
 _TF_CHUNK_BYTES = 2**20
@@ -20,6 +21,9 @@ class HuggingFaceRows:
         chosen = dataset.format
         columns = None if chosen["output_all_columns"] else chosen["columns"]
         self.dataset = dataset.with_format("numpy", columns=columns)
+        # That format gives all floats, and whole numbers with gaps, as float32.
+        wide = [name for name in columns or dataset.column_names if _exceeds_float32(dataset, name)]
+        self._wide = dataset.with_format("arrow", columns=wide) if wide else None
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -28,7 +32,11 @@ class HuggingFaceRows:
         return self.dataset[index]
 
     def take_batch(self, indices: np.ndarray) -> dict[str, Any]:
-        return {name: self._checked(name, column) for name, column in self.dataset[indices].items()}
+        batch = {name: self._checked(name, column) for name, column in self.dataset[indices].items()}
+        if self._wide is not None:
+            table = self._wide[indices]
+            batch |= {name: table[name].to_numpy() for name in table.column_names}
+        return batch
 
     def _checked(self, name: str, column: np.ndarray) -> Any:
         if column.dtype == object and isinstance(column[0], np.ndarray):
@@ -41,8 +49,20 @@ class HuggingFaceRows:
         return column[..., None] if is_a(feature, "datasets", "Image") and column.ndim == 3 else column
 
 
+def _exceeds_float32(dataset: Any, name: str) -> bool:
+    if getattr(dataset.features[name], "dtype", None) not in ("float64", "int64"):
+        return False
+    return bool((abs(dataset.data[name].to_numpy()) >= FLOAT32_EXACT).any())
+
+
 def is_tf_data(dataset: Any) -> bool:
     return "tensorflow" in sys.modules and isinstance(dataset, sys.modules["tensorflow"].data.Dataset)
+
+
+def has_batch_stage(dataset: Any) -> bool:
+    """Of a `tf.data.Dataset`. With `drop_remainder`, its shapes do not show that."""
+    stage = type(dataset).__name__
+    return "Unbatch" not in stage and ("Batch" in stage or any(map(has_batch_stage, dataset._inputs())))
 
 
 class TfSamples:

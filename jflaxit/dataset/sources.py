@@ -103,6 +103,15 @@ class Indexed(Source):
         make = self._collate if plan.batch_size else self._ready
         return self.assemble(task[1], plan, lambda indices: make(self._samples(indices)))
 
+    def draws_at_random(self) -> bool:
+        """Whether reading the first sample does."""
+        if self.by_batch or not len(self):
+            return False
+        with Draws(Plan(1).seeds(SAMPLES), held_generators(self.dataset)) as draws:
+            before = draws.fingerprint()
+            self._samples(np.zeros(1, np.intp) if self.rows is None else self.rows[:1])
+            return draws.fingerprint() != before
+
     def try_for_threads(self, plan: Plan, task: tuple[int, np.ndarray]) -> tuple[Any, bool]:
         """Read a batch, and tell whether threads may: not if it drew at random or reused a buffer."""
         made = []

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jflaxit.checks import holds_numbers
+from jflaxit.dataset.collate import target_of
+from jflaxit.dataset.narrowing import narrowed
 from jflaxit.dataset.rows import Rows
 from jflaxit.engine.values import Same
-from jflaxit.errors import DataError
 
 _ARRAY = object()
 
@@ -34,15 +35,7 @@ def _is_kept(dtype: np.dtype) -> bool:
 
 def _narrowed(array: np.ndarray) -> np.ndarray:
     dtype = jax.dtypes.canonicalize_dtype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
-    if dtype == array.dtype:
-        return array
-    narrow = array.astype(dtype)
-    if dtype.kind in "iu" and (narrow != array).any():
-        raise DataError(
-            f"A batch holds the integer {array[narrow != array][0]}, which does not fit in {dtype}. "
-            "Map such values to smaller ids, or set JAX_ENABLE_X64=1."
-        )
-    return narrow
+    return array if dtype == array.dtype else narrowed(array, dtype)
 
 
 class Batch:
@@ -71,12 +64,19 @@ class Batch:
 
     @property
     def samples(self) -> int:
+        lengths = {len(array) for array in self.arrays if array.ndim}
+        return self._packed_samples() if len(lengths) > 1 else max(lengths, default=1)
+
+    def _packed_samples(self) -> int:
         """Where the inputs or the targets are packed, as tokens or a graph's nodes are, the others count."""
         tree = self.rebuild(self.arrays)
-        is_pair = self.signature[2] is None and isinstance(tree, tuple | list)
+        is_data, parts = self.signature[2] is None, [tree]
+        if is_data and isinstance(tree, tuple | list):
+            parts = list(tree[:2])
+        elif is_data and isinstance(tree, dict) and getattr(target := target_of(tree), "shape", None):
+            parts = [target]
         lengths = (
-            [len(leaf) for leaf in jax.tree.leaves(part) if getattr(leaf, "ndim", 0)]
-            for part in (tree[:2] if is_pair else [tree])
+            [len(leaf) for leaf in jax.tree.leaves(part) if getattr(leaf, "ndim", 0)] for part in parts
         )
         return min((each[0] for each in lengths if each), default=1)
 

@@ -11,6 +11,7 @@ from jax.extend import core
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.compiler import Compiler, Runner
 from jflaxit.engine.eager import EagerStep
+from jflaxit.engine.pairing import paired
 from jflaxit.engine.program import place_cells
 from jflaxit.engine.records import Emitted, Tag
 from jflaxit.engine.step import Clock, Step, key_at
@@ -18,6 +19,7 @@ from jflaxit.engine.survey import Survey
 from jflaxit.engine.tape import Call, Tape, existing_arrays, output_arrays
 from jflaxit.engine.trace import Task
 from jflaxit.engine.values import Leaf
+from jflaxit.engine.watch import watching
 from jflaxit.errors import HookError
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
@@ -162,6 +164,10 @@ class Phase:
 
         def connect(inputs: Any, survey: Survey, step: Step) -> None:
             replay.connect(survey.leaves, replay.run(inputs, step))
+            with watching(None):
+                held = vars(self.compiler.host)
+            if held.keys() >= {"output", "ground_truth"}:
+                held["output"], held["ground_truth"] = paired(held["output"], held["ground_truth"])
 
         def describe(leaves: list[Leaf]) -> Any:
             return replay.token, [replay.link(leaf.path, leaf.value) for leaf in leaves]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from jflaxit.engine.gradient import Gradient, request_gradient
+from jflaxit.engine.reassigned import refuse_parameters_set_from_input
 from jflaxit.engine.records import Tag, call_loss_hook, name_of
 from jflaxit.errors import HookError
 from jflaxit.model import Model
@@ -85,6 +86,8 @@ class Step:
         copy = self._copy(model)
         output = copy.call(method, args, kwargs)
         changes = copy.changes(parameters=False)
+        if copy.reassigned and self.training:
+            refuse_parameters_set_from_input(model, method, args, kwargs)
         if self._may_change(model):
             model.binding.commit(changes)
             self.left_on[model] = copy.sown

@@ -97,6 +97,8 @@ class Copy:
         #: As of the last `changes`: what calls have added (by `sow` or in place of None), and if they drew.
         self.sown: dict[Path, Any] = {}
         self.has_drawn = False
+        #: The parameters, by position, that calls have given another array and that `changes` has left out.
+        self.reassigned: dict[int, Any] = {}
 
     def show(self, variables: dict[Path, Any]) -> None:
         """Give the copy what a call has left on another."""
@@ -124,6 +126,8 @@ class Copy:
             normalized = any(path[: len(layer)] == layer for layer in self._layout.normalized)
             if not isinstance(leaf, nnx.Param) or (parameters and not normalized):
                 changed[index] = self._values[index]
+            elif not normalized:
+                self.reassigned[index] = self._values[index]
         self.sown = current
         return changed
 

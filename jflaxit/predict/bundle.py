@@ -24,6 +24,7 @@ _VERSION_KEY = "jflaxit_predictor_version"
 ANYWHERE, ON_CPU = "program", "program.cpu"
 #: Takes the weights, and gives what `ON_CPU` takes in their place.
 BEFORE_CPU = "program.cpu.weights"
+_DESCRIBED = ("preprocessing", "class_names", "origin", "is_collated")
 
 Programs = dict[str, jax.export.Exported]
 
@@ -39,6 +40,8 @@ class Bundle:
     class_names: list[str] | None
     #: Which weights these are, in words.
     origin: str
+    #: Whether a `collate_fn` gave the inputs other values than the dataset's, and the same shape.
+    is_collated: bool = False
 
     def to_bytes(self) -> bytes:
         tensors = {
@@ -47,7 +50,7 @@ class Bundle:
         tensors |= {name: np.frombuffer(each.serialize(), np.uint8) for name, each in self.programs.items()}
         description = json.dumps(
             {"fields": self.fields, "jax": jax.__version__}
-            | {name: getattr(self, name) for name in ("preprocessing", "class_names", "origin")}
+            | {name: getattr(self, name) for name in _DESCRIBED}
         )
         metadata = {"description": description, "crc32c": _checksum(tensors, description)}
         return safetensors.numpy.save(tensors, {_VERSION_KEY: str(FORMAT_VERSION), **metadata})
@@ -87,7 +90,7 @@ def read_bundle(location: str | os.PathLike[str]) -> Bundle:
         programs,
         [tensors[f"weight.{place}"] for place in range(len(tensors))],
         [Field(name, tuple(shape), *rest) for name, shape, *rest in description["fields"]],
-        *(description[name] for name in ("preprocessing", "class_names", "origin")),
+        **{name: description[name] for name in _DESCRIBED if name in description},
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jflaxit import fastcpu
 from jflaxit.checks import checked_count
 from jflaxit.dataset import DataLoader
-from jflaxit.errors import DataError
+from jflaxit.errors import ConfigError, DataError
 from jflaxit.predict.bundle import ANYWHERE, BEFORE_CPU, ON_CPU, read_bundle
 from jflaxit.predict.predictions import Predictions
 from jflaxit.predict.signature import batch_size_for, joined, pick
@@ -31,14 +31,23 @@ class Predictor:
     Args:
         logdir: A finished run's folder, or a file that `trainer.export` wrote.
         batch_size: How many inputs are computed at once. By default it follows from their size.
+        collated: Says that the arrays have been through training's `collate_fn`, if that changed values.
 
     Attributes:
         class_names: None unless the model is a classifier.
         weights: Which of the run's weights it holds, in words.
     """
 
-    def __init__(self, logdir: str | os.PathLike[str], batch_size: int | None = None) -> None:
+    def __init__(
+        self, logdir: str | os.PathLike[str], batch_size: int | None = None, *, collated: bool = False
+    ) -> None:
         bundle = read_bundle(logdir)
+        if bundle.is_collated and not collated:
+            raise ConfigError(
+                "Training's collate_fn changed the values of the inputs, and a predictor cannot run it. "
+                "Apply it yourself and say so, Predictor(logdir, collated=True); or move that step into "
+                "get_data_from_batch, which is exported."
+            )
         self.class_names, self.weights = bundle.class_names, bundle.origin
         self._fields = bundle.fields
         self.batch_size = batch_size_for(self._fields) if batch_size is None else batch_size

@@ -9,6 +9,7 @@ import numpy as np
 from jflaxit.checks import holds_numbers
 from jflaxit.dataset.collate import to_numpy
 from jflaxit.dataset.frames import with_columns
+from jflaxit.dataset.narrowing import narrowed
 from jflaxit.errors import DataError, HookError
 
 _ONE_ROW_EACH = "Override predict_step(self, batch) to return one row of a fixed shape for each sample."
@@ -57,7 +58,7 @@ def _fitted(field: Field, given: Any, any_size: bool) -> np.ndarray:
         return array
     if array.dtype == np.uint8 and array.ndim == 4 and dtype.kind not in "iu":
         raise DataError(f"{wanted}, but these are 8-bit pixels. Scale them as in training.")
-    cast = array.astype(dtype)
+    cast = narrowed(array, dtype) if dtype.kind == "f" else array.astype(dtype)
     if dtype.kind in "iub" and (cast != array).any():
         raise DataError(
             f"{wanted}, but the inputs hold {array[cast != array][0]}. Encode them as in training."

@@ -196,3 +196,17 @@ def test_in_a_dict_the_input_is_known_by_its_name():
     np.testing.assert_array_equal([scaled["depth"], scaled["image"]], [COPIES, 2 * COPIES])
     with pytest.raises(DataError, match=r"which of \['hr', 'lr'\] is the input"):
         Rescale(2.0)({"lr": COPIES, "hr": COPIES}, KEY)
+
+
+@pytest.mark.parametrize("step", [RandomRotation(30, fill=-1), RandomShift(2, fill=-1), Resize(5)])
+def test_a_mask_moves_alike_as_integers_and_as_floats_and_a_target_image_as_its_input(step):
+    ids = np.random.default_rng(0).integers(0, 3, (4, 8, 10))
+    images, whole, floats, target = step((COPIES[:4], ids, np.float32(ids), COPIES[:4]), KEY)
+    np.testing.assert_array_equal(floats, whole)
+    np.testing.assert_allclose(target, images, atol=1e-6)
+
+
+@pytest.mark.parametrize("step", [RandomShift(2, fill=-1), RandomRotation(30, fill=-1)])
+def test_a_fill_that_8_bits_cannot_hold_is_refused(step):
+    with pytest.raises(ConfigError, match="There, black is 0"):
+        step(np.zeros((2, 8, 8, 1), np.uint8), KEY)

@@ -176,3 +176,12 @@ def test_ragged_hugging_face_rows_need_a_collate_fn():
     assert list(DataLoader(table, batch_size=2, collate_fn=lambda rows: [len(r["ids"]) for r in rows])) == [
         [1, 2]
     ]
+
+
+def test_tf_data_batches_of_a_fixed_size_are_not_batched_again():
+    import tensorflow as tf
+
+    batched = tf.data.Dataset.from_tensor_slices((X, Y)).batch(4, drop_remainder=True).prefetch(1)
+    with pytest.raises(ConfigError, match="batches already"):
+        DataLoader(batched, batch_size=2)
+    assert next(iter(DataLoader(batched.unbatch(), batch_size=2)))[0].shape == (2, 2)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from jflaxit.dataset import DataLoader, DataLoadersFactory, FashionMNIST, Lsun, idx
-from jflaxit.errors import DataError, MissingDataError
+from jflaxit.errors import ConfigError, DataError, MissingDataError
 
 pytestmark = pytest.mark.extended
 
@@ -214,3 +214,15 @@ def test_a_subclass_written_for_jdit_trains_a_flax_network(root, tmp_path):
     ).train()
     images, labels = next(iter(FashionMNIST(root, 1000).loader_valid))
     assert (net(images).argmax(-1) == labels).mean() > 0.6
+
+
+def test_valid_size_refuses_a_ready_dataset_with_random_transforms(root):
+    from torchvision import datasets, transforms
+
+    def split(*steps):
+        chain = transforms.Compose([*steps, transforms.ToTensor()])
+        return DataLoadersFactory.from_datasets(datasets.FashionMNIST(root, transform=chain), valid_size=100)
+
+    assert len(split(transforms.CenterCrop(20)).dataset_valid) == 100
+    with pytest.raises(ConfigError, match="random transforms"):
+        split(transforms.RandomHorizontalFlip())

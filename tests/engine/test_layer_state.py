@@ -157,3 +157,22 @@ def test_a_hook_reads_an_array_that_the_forward_pass_has_put_in_place_of_none(tm
 
     left = trained("a", lambda self: self.net.module.penalty)
     assert_same(left, trained("b", lambda self: (self.net.features(self.input) ** 2).mean()), 1e-6)
+
+
+@pytest.mark.parametrize(("cls", "jit"), MODES)
+def test_a_parameter_that_is_set_from_the_input_is_refused_and_a_masked_one_is_not(tmp_path, cls, jit):
+    class Centring(Net):
+        def __call__(self, x):
+            self.body.kernel[...] *= jnp.tri(5, 8)
+            self.head.bias[...] = -x.mean(0)[:3]
+            return super().__call__(x)
+
+    class Masked(Net):
+        def __call__(self, x):
+            self.body.kernel[...] *= jnp.tri(5, 8)
+            return nnx.remat(Net.__call__)(self, x)
+
+    with pytest.raises(HookError, match=r"sets the parameter head\.bias from its input"):
+        classifier(tmp_path / "a", cls, module=Centring(), jit=jit).train()
+    losses = classifier(tmp_path, cls, module=Masked(), jit=jit).train()["Train"]["CEP"]
+    assert losses[1] < losses[0]

@@ -107,6 +107,11 @@ def test_arrays_go_through_the_collate_fn_that_training_arrays_had(tmp_path):
     trainer = classifier(tmp_path, data=data)
     np.testing.assert_allclose(trainer.predict(X * 100), trainer.net(X), atol=1e-5)
     assert trainer.evaluate((X * 100, Y)) == pytest.approx(trainer.valid_epoch())
+    with pytest.raises(ConfigError, match="collate_fn changed the values"):
+        Predictor(trainer.export())
+    np.testing.assert_allclose(Predictor(tmp_path, collated=True)(X), trainer.net(X), atol=1e-5)
+    data.collate_fn = lambda samples: tuple(map(np.stack, zip(*samples, strict=True)))
+    np.testing.assert_allclose(Predictor(trainer.export())(X), trainer.net(X), atol=1e-5)
 
 
 @pytest.mark.extended

@@ -154,7 +154,12 @@ def test_several_labels_for_one_sample_are_refused(tmp_path):
         classifier(tmp_path, data=data_with(np.float32([[1, 0, 0], [0, 1, 1]]))).train()
 
 
-def test_packed_inputs_count_by_their_samples(tmp_path, capsys):
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_packed_inputs_count_by_their_samples(tmp_path, capsys, as_dict):
+    class FromDict(Classifier):
+        def get_data_from_batch(self, batch, device):
+            return super().get_data_from_batch((batch["bags"], batch["y"]), device)
+
     class Bags(Net):
         def __call__(self, packed):
             rows, owners, lengths = packed
@@ -166,8 +171,9 @@ def test_packed_inputs_count_by_their_samples(tmp_path, capsys):
         return (np.concatenate(bags), np.repeat(np.arange(len(bags)), lengths), lengths), np.array(labels)
 
     samples = [(blobs(20 if label else 2)[0], label) for label in (1, 1, 0, 0)]
-    data = DataLoadersFactory.from_datasets(samples, samples, batch_size=2, collate_fn=pack)
-    trainer = classifier(tmp_path, epochs=1, module=Bags(), data=data)
+    collate = (lambda some: dict(zip(["bags", "y"], pack(some), strict=True))) if as_dict else pack
+    data = DataLoadersFactory.from_datasets(samples, samples, batch_size=2, collate_fn=collate)
+    trainer = classifier(tmp_path, FromDict if as_dict else Classifier, epochs=1, module=Bags(), data=data)
     loss = trainer.train()["Valid"]["CEP"][0]
     inputs, labels = pack(samples)
     assert loss == pytest.approx(float(cross_entropy(trainer.net(inputs), labels)), rel=1e-5)

@@ -185,3 +185,15 @@ def test_the_rate_finder_finds_where_gradient_descent_turns_unstable(tmp_path):
 def test_the_rate_finder_asks_which_optimizer(tmp_path):
     with pytest.raises(ConfigError, match="optG, optD"):
         gan(tmp_path).find_lr()
+
+
+def test_the_rate_finder_covers_its_range_for_an_optimizer_that_skips_steps(tmp_path):
+    trainer = gan(tmp_path, d_turn=3)
+    rates = trainer.find_lr(trainer.optG, start=1e-6, end=1e-4, steps=12).rates
+    assert len(rates) == 12 and rates[-1] == pytest.approx(1e-4)
+
+
+def test_one_feature_is_not_overlooked_beside_one_hot_labels(tmp_path):
+    train, valid = ((x[:, :1], np.eye(3)[y]) for x, y in (blobs(200), blobs(20, 1)))
+    report = classifier(tmp_path, module=nnx.Linear(1, 3, rngs=nnx.Rngs(0)), data=data(train, valid)).debug()
+    assert "overlap" not in dict(report.findings)

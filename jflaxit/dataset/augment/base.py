@@ -103,9 +103,11 @@ class Compose:
 
 def _input_among(batch: Any, places: list[int]) -> int:
     """The first of these leaves. Within a dict, whose order JAX does not keep, its name decides."""
+    if len(places) == 1:
+        return places[0]
     paths = [path for path, _ in jax.tree.leaves_with_path(batch)]
     first = paths[places[0]]
-    if len(places) == 1 or not isinstance(first[-1], jax.tree_util.DictKey):
+    if not isinstance(first[-1], jax.tree_util.DictKey):
         return places[0]
     by_name = {paths[place][-1].key: place for place in places if paths[place][:-1] == first[:-1]}
     for name in [*_INPUT_NAMES, *(by_name if len(by_name) == 1 else ())]:

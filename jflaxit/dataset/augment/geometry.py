@@ -1,6 +1,7 @@
 """Flips, shifts, crops and resizing. A target image or mask moves with its input."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
@@ -30,7 +31,12 @@ def move(parts: Parts, function: Callable[[jax.Array, int, bool], jax.Array]) ->
                 f"The batch holds an array of shape {array.shape} beside images of {height}x{width}, and it "
                 "cannot be moved with them. A target must have their size or a whole multiple of it."
             )
-        moved = function(array.reshape(*array.shape[:3], -1), scale, not is_float(array))
+        move_as = functools.partial(function, array.reshape(*array.shape[:3], -1), scale)
+        if is_float(array):
+            holds_ids = (array == jnp.rint(abs(array))).all()
+            moved = jax.lax.cond(holds_ids, lambda: move_as(True), lambda: move_as(False))
+        else:
+            moved = move_as(True)
         return moved.reshape(*moved.shape[:3], *array.shape[3:])
 
     return Parts(function(parts.images, 1, False), [move_map(array) for array in parts.maps], parts.labels)
@@ -39,6 +45,12 @@ def move(parts: Parts, function: Callable[[jax.Array, int, bool], jax.Array]) ->
 def check_fill(fill: Fill) -> None:
     if fill not in ("edge", "reflect") and not isinstance(fill, Real):
         raise ConfigError(f'fill must be "edge", "reflect" or a pixel value, but is {fill!r}.')
+
+
+def pixel_of(fill: float, images: jax.Array) -> float:
+    if images.dtype.kind == "u" and not 0 <= fill <= jnp.iinfo(images.dtype).max:
+        raise ConfigError(f"fill={fill} is no pixel value of {images.dtype} images. There, black is 0.")
+    return fill
 
 
 def _windows(array: jax.Array, corners: jax.Array, height: int, width: int) -> jax.Array:
@@ -97,7 +109,7 @@ class RandomShift(Augmentation):
             if isinstance(self.fill, str):
                 padded = jnp.pad(array, margins, mode=self.fill)
             else:
-                padded = jnp.pad(array, margins, constant_values=0 if is_mask else self.fill)
+                padded = jnp.pad(array, margins, constant_values=0 if is_mask else pixel_of(self.fill, array))
             return _windows(padded, corners * scale, *array.shape[1:3])
 
         return move(parts, shift)

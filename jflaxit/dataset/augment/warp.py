@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jflaxit.dataset.augment.base import Augmentation, Parts, cast_like
-from jflaxit.dataset.augment.geometry import Fill, check_fill, move
+from jflaxit.dataset.augment.geometry import Fill, check_fill, move, pixel_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _resample(image: jax.Array, matrix: jax.Array, fill: Fill, is_mask: bool) ->
         found = image.reshape(-1, channels).at[(row * width + column).astype(jnp.int32)].get(mode="clip")
         if isinstance(fill, str):
             return found
-        outside = jnp.asarray(0 if is_mask else fill).astype(image.dtype)
+        outside = jnp.asarray(0 if is_mask else pixel_of(fill, image)).astype(image.dtype)
         return jnp.where(((row == rows) & (column == columns))[..., None], found, outside)
 
     if is_mask:

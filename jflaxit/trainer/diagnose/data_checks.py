@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jflaxit.dataset import DataLoader
+from jflaxit.dataset.collate import inputs_among
 from jflaxit.dataset.sources import OneShot
 from jflaxit.engine import Batch
 from jflaxit.errors import DataError
@@ -46,8 +47,9 @@ class Scan:
         parts = Batch(batch)
         self.samples += parts.samples
         self.shapes[str([array.shape for array in parts.arrays])] = None
-        rows = [np.asarray(a).reshape(len(a), -1) for a in parts.arrays if a.ndim and len(a) == parts.samples]
-        # Labels are left out where possible, so that a sample is also found under another label.
+        # Labels and ids are left out where possible, so that a sample is also found under other ones.
+        inputs = Batch(inputs_among(batch)).arrays or parts.arrays
+        rows = [np.asarray(a).reshape(len(a), -1) for a in inputs if a.ndim and len(a) == parts.samples]
         rows = [array for array in rows if array.shape[1] > 1] or rows
         self.hashes += [hash(b"".join(row.tobytes() for row in sample)) for sample in zip(*rows, strict=True)]
         if hasattr(trainer, "num_class") and self.bad_label is None:

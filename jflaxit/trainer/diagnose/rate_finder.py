@@ -17,7 +17,7 @@ from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.diagnose.sandbox import fetched, first_batches, sandbox
 from jflaxit.trainer.parts import find
 
-_WINDOW = 9
+_WINDOW, _MOST_PASSES = 9, 20
 # The curve ends where the loss has risen above its first value by this many times what it had gained.
 _BLOWN_UP = 2
 
@@ -53,13 +53,25 @@ def find_lr(trainer: Any, opt: Optimizer | None, start: float, end: float, steps
 
     rising = optax.exponential_decay(start, steps - 1, end / start)
     with sandbox(trainer, batches_for) as records, opt.following(rising), suppress(DivergedError):
-        trainer.current_epoch += 1
-        trainer.train_epoch()
+        # An optimizer may skip steps, or join in a later epoch.
+        for _ in range(_MOST_PASSES):
+            trainer.current_epoch += 1
+            trainer.train_epoch()
+            if len(_updates_of(opt, records)) >= count:
+                break
+        else:
+            raise ConfigError(
+                f"In {_MOST_PASSES} epochs of {count} steps, that optimizer took part in only "
+                f"{len(_updates_of(opt, records))}. Try it on a trainer that uses it from the start."
+            )
     by_rate: dict[float, list[float]] = {}
-    for _, tag, values in fetched(records):
-        if tag.kind == "update" and tag.source is opt:
-            by_rate.setdefault(float(values["lr"]), []).append(float(values["loss"]))
+    for values in _updates_of(opt, records)[:count]:
+        by_rate.setdefault(float(values["lr"]), []).append(float(values["loss"]))
     return _curve(np.array(list(by_rate)), np.array([np.mean(losses) for losses in by_rate.values()]))
+
+
+def _updates_of(opt: Optimizer, records: list) -> list[dict[str, Any]]:
+    return [values for _, tag, values in fetched(records) if tag.kind == "update" and tag.source is opt]
 
 
 def _curve(rates: np.ndarray, raw: np.ndarray) -> RateCurve:

@@ -1,5 +1,7 @@
 """Traces a trainer's `predict_step`, to learn what it reads of a batch and to write it as a predictor."""
 
+import copy
+import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -10,14 +12,16 @@ import numpy as np
 
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.dataset.augment import Compose
+from jflaxit.dataset.factory import SAMPLE_COUNT
 from jflaxit.dataset.frames import columns_of
 from jflaxit.dataset.pixels import PixelImages
+from jflaxit.dataset.sources import Indexed
 from jflaxit.engine import Batch, trace_frozen
 from jflaxit.errors import DataError, HookError, JflaxitError
 from jflaxit.logdir import replacing
 from jflaxit.predict.bundle import FAILURE_NAME, FILE_NAME, Bundle, read_bundle
 from jflaxit.predict.program import export_programs, needed_inputs
-from jflaxit.predict.signature import Field, batch_size_for, by_name
+from jflaxit.predict.signature import Field, batch_size_for, by_name, pick
 from jflaxit.trainer.parts import is_overridden
 from jflaxit.trainer.temporarily import temporarily
 
@@ -85,6 +89,21 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
     return Forward(sample, fields, trace, outputs)
 
 
+def _is_changed_by_collating(data: DataLoadersFactory, fields: list[Field]) -> bool:
+    """Whether plainly stacked samples would pass for the model's inputs, and are not."""
+    loader = data.loader_valid or data.loader_train
+    source = loader.source
+    if source.collate_fn is None or not isinstance(source, Indexed):
+        return False
+    plain = copy.copy(loader)
+    plain.source = dataclasses.replace(source, collate_fn=None)
+    try:
+        stacked, collated = (pick(fields, each.peek(SAMPLE_COUNT)) for each in (plain, loader))
+    except DataError:
+        return False
+    return not all(np.array_equal(*pair, equal_nan=True) for pair in zip(stacked, collated, strict=True))
+
+
 def preprocessing_of(datasets: DataLoadersFactory) -> dict[str, Any] | None:
     """How raw inputs become what the dataset holds. A bundled set's images are read as a folder's are."""
     if isinstance(train := datasets.training_parts, PixelImages):
@@ -126,7 +145,13 @@ class Exporter:
         preprocessing = preprocessing_of(trainer.datasets) if reads_inputs_alone else None
         origin = _BEST if self._holds_best else f"the last epoch, {trainer.current_epoch}"
         origin += ", as a moving average" if trainer.net.averages else ""
-        return Bundle(programs, weights, fields, preprocessing, trainer._class_names, origin).to_bytes()
+        described = (
+            preprocessing,
+            trainer._class_names,
+            origin,
+            _is_changed_by_collating(trainer.datasets, fields),
+        )
+        return Bundle(programs, weights, fields, *described).to_bytes()
 
     def write(self, path: str | os.PathLike | None) -> Path:
         if path is not None:
