@@ -12,13 +12,13 @@ demo: $(VENV)/has-core
 	$(BIN)/jflaxit run fashion-class --sample --epochs 3
 	@echo "That command is in $(BIN); for every run at once: $(BIN)/tensorboard --logdir log"
 
-# The whole suite, against PyTorch, TensorFlow and the other real libraries.
+# The whole suite, against PyTorch, TensorFlow and the other real libraries. It needs Python 3.14.
 test: $(VENV)/has-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-# The part that needs none of those.
+# The part that needs none of those, or of that the files and folders in TESTS.
 test-core: $(VENV)/has-test
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not extended"
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not extended" $(TESTS)
 
 # The manual as a site, with the API reference. Any warning fails it.
 docs: $(VENV)/has-dev

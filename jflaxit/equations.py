@@ -35,8 +35,8 @@ def run(jaxpr: core.Jaxpr, equations: Equations, values: dict) -> dict:
     return dict(zip(outputs, jax.core.eval_jaxpr(part, [], *read(inputs, values)), strict=True))
 
 
-def downstream(equations: Equations, sources: Iterable[core.Var]) -> list[core.JaxprEqn]:
-    reached, found = set(sources), []
+def downstream(equations: Equations, sources: Iterable[Any]) -> list[core.JaxprEqn]:
+    reached, found = set(variables(sources)), []
     for equation in equations:
         if not reached.isdisjoint(variables(equation.invars)):
             found.append(equation)

@@ -178,7 +178,7 @@ class RunFolder:
     def _make_root(self) -> None:
         try:
             self._bookkeeping.mkdir(parents=True, exist_ok=True)
-        except (FileExistsError, NotADirectoryError):
+        except FileExistsError, NotADirectoryError:
             raise self._in_the_way(self.root, "is not a folder") from None
 
     @staticmethod

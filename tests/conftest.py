@@ -1,7 +1,6 @@
 import os
 import signal
 import tempfile
-from importlib.metadata import version
 
 from hypothesis import settings
 
@@ -10,8 +9,6 @@ settings.load_profile("seeded")
 
 # The tests compile thousands of tiny programs, so they ask for quick compilation instead of quick code.
 QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-if version("jaxlib").startswith("0.10."):
-    QUICK += " --xla_cpu_use_fusion_emitters=false"
 # They run on a GPU where there is one. Many processes share it, and the oracles compute in full float32.
 os.environ.setdefault("XLA_FLAGS", QUICK + " --xla_gpu_enable_triton_gemm=false")
 os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")

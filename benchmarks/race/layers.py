@@ -75,8 +75,8 @@ class Flatten: ...
 
 @dataclass(frozen=True)
 class Residual:
-    body: "Network"
-    shortcut: "Network" = ()
+    body: Network
+    shortcut: Network = ()
 
 
 Layer = (
@@ -108,7 +108,7 @@ def _shape_after(layer: Layer, shape: Shape) -> Shape:
         case Dense():
             return (layer.outputs,)
         case Conv():
-            return (*map(layer.output_size, shape[:-1], layer.kernel), layer.outputs)
+            return (*map(layer.output_size, shape[:-1], layer.kernel, strict=True), layer.outputs)
         case Embed():
             return (*shape, layer.outputs)
         case MaxPool():

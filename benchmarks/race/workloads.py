@@ -60,10 +60,10 @@ class Workload:
     def parameters(self) -> int:
         return sum(map(count_parameters, self.networks))
 
-    def scaled(self, scale: float) -> "Workload":
+    def scaled(self, scale: float) -> Workload:
         return replace(self, steps=max(round(self.steps * scale), 1))
 
-    def on_gpu(self) -> "Workload":
+    def on_gpu(self) -> Workload:
         """A GPU gets the steps of a whole Fashion-MNIST epoch, and runs convolutions well inside a loop."""
         tuning = {"plain_xla_share": 1.0, "keras_steps_per_execution": 26, "torch_channels_last": True}
         return replace(self, steps=936, is_on_gpu=True, **tuning)

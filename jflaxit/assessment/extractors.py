@@ -78,7 +78,7 @@ class FeatureExtractor:
             arrays = [on_host(values[name]) for name in self._model.saved_cells()]
         return hash(tuple(zlib.crc32(array.tobytes()) for array in arrays))
 
-    def same_as(self, other: "FeatureExtractor") -> bool:
+    def same_as(self, other: FeatureExtractor) -> bool:
         if self._model is None or other._model is None:
             return self.function == other.function
         return self._model.module is other._model.module and self._default_name() == other._default_name()

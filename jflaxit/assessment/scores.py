@@ -18,7 +18,7 @@ class Score(float):
 
     name: str
 
-    def __new__(cls, value: float, name: str = "") -> "Score":
+    def __new__(cls, value: float, name: str = "") -> Score:
         score = super().__new__(cls, value)
         score.name = name
         return score

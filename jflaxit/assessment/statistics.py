@@ -35,11 +35,11 @@ class FeatureStatistics:
     mean: np.ndarray = field(repr=False)
     covariance: np.ndarray = field(repr=False)
     sample: np.ndarray = field(repr=False)
-    extractor: "FeatureExtractor" = field(repr=False)
+    extractor: FeatureExtractor = field(repr=False)
     value_range: tuple[float, float] | None
     weights: int = field(default=0, repr=False)
 
-    def frechet_distance(self, other: "FeatureStatistics") -> float:
+    def frechet_distance(self, other: FeatureStatistics) -> float:
         """The squared Frechet distance between the two Gaussians.
 
         With covariances A'A and B'B, the trace of the square root of their product is the sum of the singular
@@ -49,7 +49,7 @@ class FeatureStatistics:
         spread = np.trace(self.covariance) + np.trace(other.covariance) - 2 * cross
         return max(0.0, float(np.square(self.mean - other.mean).sum() + spread))
 
-    def kernel_distance(self, other: "FeatureStatistics") -> float:
+    def kernel_distance(self, other: FeatureStatistics) -> float:
         """The unbiased squared maximum mean discrepancy under the kernel (x.y / d + 1) ** 3."""
         cross = sum(_kernel(x, y).sum() for x in _blocks(self.sample) for y in _blocks(other.sample))
         return float(self._similarity + other._similarity - 2 * cross / len(self.sample) / len(other.sample))

@@ -13,6 +13,7 @@ from flax import nnx
 
 from jflaxit.checks import holds_numbers
 from jflaxit.devices import is_key
+from jflaxit.language import frozendict, is_dict
 from jflaxit.model.binding import belongs_to_a_model
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "deque": deque}
@@ -35,8 +36,9 @@ def encode(value: Any, arrays: list[Any], admits: Callable[[Any], bool] = lambda
     for kind, cls in _SEQUENCES.items():
         if isinstance(value, cls):
             return [kind, [inner(member) for member in value]]
-    if isinstance(value, dict):
-        return ["dict", [[inner(key), inner(member)] for key, member in value.items()]]
+    if is_dict(value):
+        kind = "frozendict" if isinstance(value, frozendict) else "dict"
+        return [kind, [[inner(key), inner(member)] for key, member in value.items()]]
     if isinstance(value, nnx.State):
         return ["flax_state", inner(value.raw_mapping)]
     if is_own_variable(value):
@@ -99,10 +101,12 @@ def decode(encoded: Any, arrays: list[Any], current: Any) -> Any:
         current.clear()
         (current.update if kind == "set" else current.extend)(members)
         return current
-    if kind == "dict":
-        current = current if isinstance(current, dict) else {}
+    if kind in ("dict", "frozendict"):
+        current = current if is_dict(current) else {}
         pairs = [(decode(key, arrays, None), member) for key, member in content]
         entries = {key: decode(member, arrays, current.get(key)) for key, member in pairs}
+        if kind == "frozendict" or isinstance(current, frozendict):
+            return frozendict(entries) if kind == "frozendict" else entries
         current.clear()
         current.update(entries)
         return current

@@ -1,5 +1,6 @@
 """Thin adapters that let PyTorch's DataLoader or tf.data run an epoch, in the order that the plan sets."""
 
+import pickle
 from contextlib import closing
 from typing import Any
 
@@ -56,6 +57,15 @@ class _Tasks:
 
     def __getitem__(self, task: tuple[int, np.ndarray]) -> Any:
         return self.source.read(self.plan, task)
+
+    def __reduce__(self) -> tuple:
+        from jflaxit.pickling import pickled
+
+        return _unpickled_tasks, (pickled((self.source, self.plan)),)
+
+
+def _unpickled_tasks(state: bytes) -> _Tasks:
+    return _Tasks(*pickle.loads(state))  # Written by the worker's parent.
 
 
 def _unchanged(batch: Any) -> Any:

@@ -86,7 +86,7 @@ class Draws:
         self._seeds, self._resumable = seeds, resumable
         self._inside: list[Any] | None = None
 
-    def __enter__(self) -> "Draws":
+    def __enter__(self) -> Draws:
         self._outside = self._states()
         if self._inside is not None:
             self._restore(self._inside)

@@ -105,7 +105,7 @@ class DataLoadersFactory(ABC):
         num_workers: int = -1,
         class_names: Sequence[str] | None = None,
         **options: Any,
-    ) -> "DataLoadersFactory":
+    ) -> DataLoadersFactory:
         """Make a factory from splits that are tuples of arrays, or anything else that `DataLoader` takes."""
         data = GivenDatasets((train, valid, test), batch_size, num_workers, shuffle, seed=seed, **options)
         if class_names is not None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jflaxit.dataset.collate import is_a
+from jflaxit.language import globals_of, is_dict
 
 _MAX_PARTS = 4096
 # A long container holds samples, not transforms.
@@ -40,7 +41,7 @@ def parts_of(dataset: Any, closed: tuple[str, ...] = ()) -> list[Any]:
 def _children(part: Any) -> Iterator[Any]:
     if isinstance(part, list | tuple):
         yield from part[:_ITEMS_PER_CONTAINER]
-    elif isinstance(part, dict):
+    elif is_dict(part):
         yield from islice(part.values(), _ITEMS_PER_CONTAINER)
     elif isinstance(part, partial):
         yield from (part.func, part.args, part.keywords)
@@ -64,8 +65,7 @@ def _named_by(function: FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
         except ValueError:  # A variable that has no value yet.
             continue
-    for name in function.__code__.co_names:
-        value = function.__globals__.get(name)
+    for value in globals_of(function).values():
         # A function of another module is a library's: it counts, but what it uses does not.
         foreign = isinstance(value, FunctionType) and value.__module__ != function.__module__
         yield inspect.getmodule(value) if foreign else value

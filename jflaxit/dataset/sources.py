@@ -15,7 +15,7 @@ from jflaxit.dataset.parts import held_generators, parts_of
 from jflaxit.dataset.plan import Plan
 from jflaxit.errors import DataError
 
-Batches = Generator[Any, None, None]
+type Batches = Generator[Any]
 
 # A one-shot iterator keeps this many batches' worth of its first samples, for previews and trial runs.
 _REPLAYED_BATCHES = 16
@@ -157,12 +157,12 @@ class Stream(Source):
         with Draws(plan.seeds(SAMPLES, number + 1)):
             return self.assemble(items, plan, make)
 
-    def samples(self, plan: Plan) -> Generator[Any, None, None]:
+    def samples(self, plan: Plan) -> Generator[Any]:
         """The epoch's samples in their final order."""
         with closing(self._in_order(plan)) as samples:
             yield from _shuffled(samples, plan) if plan.shuffle else samples
 
-    def _in_order(self, plan: Plan) -> Generator[Any, None, None]:
+    def _in_order(self, plan: Plan) -> Generator[Any]:
         # Every shard reads the same stream, so these draws must not depend on the shard.
         draws = Draws(plan.seeds(SAMPLES, sharded=False), self.held, resumable=True)
         with draws:
@@ -192,7 +192,7 @@ class OneShot(Stream):
     def __len__(self) -> int:
         raise TypeError("An iterator has no length.")
 
-    def _in_order(self, plan: Plan) -> Generator[Any, None, None]:
+    def _in_order(self, plan: Plan) -> Generator[Any]:
         self._reader = self._reader or super()._in_order(plan)
         replayable = self._given == len(self._head) and self._ended_in in (None, plan.epoch)
         if not replayable and not plan.preview:

@@ -132,9 +132,9 @@ def _stop_all(idle: list[tuple[int, Any]]) -> None:
 
 def _send(source: Indexed, path: str, pool: Executor, pending: deque[Future]) -> Exception | None:
     """Write the source for the workers, and have one read it. Returns what went wrong, if anything."""
-    import cloudpickle
+    from jflaxit import pickling
 
-    class Pickler(cloudpickle.Pickler):
+    class Pickler(pickling.Pickler):
         def reducer_override(self, value: Any) -> Any:
             # A memory map can be larger than memory, so it travels as its file's name.
             if isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap) and value.mode != "c":

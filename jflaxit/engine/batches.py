@@ -11,6 +11,7 @@ from jflaxit.dataset.collate import target_of
 from jflaxit.dataset.narrowing import narrowed
 from jflaxit.dataset.rows import Rows
 from jflaxit.engine.values import Same
+from jflaxit.language import is_dict
 
 _ARRAY = object()
 
@@ -73,14 +74,14 @@ class Batch:
         is_data, parts = self.signature[2] is None, [tree]
         if is_data and isinstance(tree, tuple | list):
             parts = list(tree[:2])
-        elif is_data and isinstance(tree, dict) and getattr(target := target_of(tree), "shape", None):
+        elif is_data and is_dict(tree) and getattr(target := target_of(tree), "shape", None):
             parts = [target]
         lengths = (
             [len(leaf) for leaf in jax.tree.leaves(part) if getattr(leaf, "ndim", 0)] for part in parts
         )
         return min((each[0] for each in lengths if each), default=1)
 
-    def detach(self) -> "Batch":
+    def detach(self) -> Batch:
         """Copy NumPy arrays: a device may read them in place, after their owner has refilled them."""
         self.arrays = [array if isinstance(array, jax.Array) else np.array(array) for array in self.arrays]
         return self

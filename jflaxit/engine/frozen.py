@@ -14,6 +14,7 @@ from jflaxit.engine.survey import Survey
 from jflaxit.engine.values import History
 from jflaxit.engine.watch import Watch, Watched, watching
 from jflaxit.errors import HookError
+from jflaxit.language import is_dict
 from jflaxit.scope import activate
 
 
@@ -38,7 +39,8 @@ def trace_frozen(host: Watched, function: Callable, arrays: Sequence[Any]) -> tu
 @contextmanager
 def restored_afterwards(host: Watched) -> Iterator[None]:
     """Undo what is done meanwhile to the containers and objects that the trainer's attributes lead to."""
-    shared = (k for cls in type(host).__mro__ for k, v in vars(cls).items() if isinstance(v, dict | list))
+    inherited = (item for cls in type(host).__mro__ for item in vars(cls).items())
+    shared = (name for name, value in inherited if isinstance(value, list) or is_dict(value))
     with ExitStack() as undo:
         for name in {*vars(host), *(name for name in shared if name[:2] != "__")}:
             survey = Survey(host, History(), None)

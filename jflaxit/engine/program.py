@@ -32,7 +32,7 @@ def place_cells(cells: Iterable[Cell], placement: Placement) -> None:
             continue
         leaves, structure = jax.tree.flatten(cell.value)
         placed = [placement.put(leaf, placement.of_state(leaf)) for leaf in leaves]
-        if not all(map(operator.is_, placed, leaves)):
+        if not all(map(operator.is_, placed, leaves, strict=True)):
             cell.value = jax.tree.unflatten(structure, placed)
 
 
@@ -43,7 +43,7 @@ class Program:
         placement: Placement,
         lowering: Lowering,
         may_loop: bool,
-        earlier: Sequence["Program"],
+        earlier: Sequence[Program],
     ) -> None:
         #: Whether a call returns only when its steps are done.
         self.runs_at_once = lowering.is_for_cpu(placement) and fastcpu.needs_much_scratch(trace.jaxpr)
@@ -65,7 +65,7 @@ class Program:
         self.is_new = twin is None
         self._compiled: Any = twin._compiled if twin else self._compile(may_spread)
 
-    def _is_twin(self, other: "Program") -> bool:
+    def _is_twin(self, other: Program) -> bool:
         first, second = (
             (p.capacity, p._donated, p.trace.written, jax.tree.structure((p.trace.inputs, p.trace.outputs)))
             for p in (self, other)

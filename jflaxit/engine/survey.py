@@ -34,12 +34,12 @@ from jflaxit.engine.values import (
     is_library,
     is_ours,
     is_users_object,
-    names_in,
     names_in_class,
     random_state,
     shapes_of,
 )
 from jflaxit.errors import HookError
+from jflaxit.language import finish_imports, frozendict, is_dict, names_in
 from jflaxit.model import Model, Parameters
 from jflaxit.model.binding import belongs_to_a_model
 from jflaxit.model.model import ModelPart
@@ -114,7 +114,10 @@ class Survey:
         elif isinstance(value, int | float | np.generic | np.ndarray | jax.Array):
             self._add_leaf(Leaf(path, value, None if zone is Zone.LIBRARY else put), zone)
         elif isinstance(value, tuple):
-            self._visit_tuple(path, value, put, zone)
+            rebuild = getattr(value, "_make", tuple)
+            self._visit_frozen(path, value, dict(enumerate(value)), lambda d: rebuild(d.values()), put, zone)
+        elif isinstance(value, (frozendict, types.MappingProxyType)):
+            self._visit_frozen(path, value, dict(value), type(value), put, zone)
         elif isinstance(value, types.MethodType):
             self.visit(path, value.__func__, None, zone)
             self.visit(path, value.__self__, None, zone)
@@ -157,28 +160,31 @@ class Survey:
         self.probes.append((path, zone, read, state))
         return state
 
-    def _visit_tuple(self, path: str, value: tuple, put: Put, zone: Zone) -> None:
-        self.tokens.append((type(value), len(value)))
-        members = list(value)
+    def _visit_frozen(
+        self, path: str, value: Any, members: dict, rebuild: Callable[[dict], Any], put: Put, zone: Zone
+    ) -> None:
+        """A container in which a member can be swapped only by replacing the whole."""
+        self.tokens.append(type(value))
 
-        def put_member(index: int, member: Any) -> None:
-            members[index] = member
+        def put_member(key: Any, member: Any) -> None:
+            members[key] = member
             if put is not None:
-                put(getattr(value, "_make", tuple)(members))
+                put(rebuild(dict(members)))
 
-        for index, member in enumerate(value):
-            self.visit(f"{path}[{index}]", member, put and functools.partial(put_member, index), zone)
+        self._visit_members(members, lambda key: f"{path}[{key!r}]", put and put_member, zone)
 
     def _visit_holder(self, holder: Holder, zone: Zone) -> None:
         holder.zone = zone
         self.holders.append(holder)
-        content = holder.original
-        self.tokens.append(tuple(content))
-        if len(content) > 64 and set(map(type, content.values())) <= _PLAIN_TYPES:
-            self.tokens.append(tuple(content.values()))
+        self._visit_members(holder.original, holder.path_of, holder.put, zone)
+
+    def _visit_members(self, members: dict, path_of: Callable[[Any], str], put: Any, zone: Zone) -> None:
+        self.tokens.append(tuple(members))
+        if len(members) > 64 and set(map(type, members.values())) <= _PLAIN_TYPES:
+            self.tokens.append(tuple(members.values()))
             return
-        for key, value in content.items():
-            self.visit(holder.path_of(key), value, functools.partial(holder.put, key), zone)
+        for key, member in members.items():
+            self.visit(path_of(key), member, put and functools.partial(put, key), zone)
 
     def _is_library(self, module_name: str | None) -> bool:
         return is_library(module_name or "", self._host.__class__)
@@ -249,6 +255,7 @@ class Survey:
                 self._visit_library(holder_of_cell(f"{path}:{name}", cell))
             return
         names = names_in(function.__code__)
+        finish_imports(function.__globals__, names)
         self.visit(f"{function.__qualname__}:keywords", function.__kwdefaults__)
         self._visit_holder(holder_of_arguments(function.__qualname__, function), Zone.OUTSIDE)
         holders = [
@@ -274,6 +281,7 @@ class Survey:
         elif module is random:
             self._probe(f"{RANDOM} random", Zone.TRAINER, random.getstate)
         elif not self._is_library(module.__name__):
+            finish_imports(vars(module), names)
             holder = holder_of_attributes(module.__name__, vars(module), self._unseen(module.__name__, names))
             self._visit_holder(holder, Zone.OUTSIDE)
             for value in holder.original.values():
@@ -335,6 +343,6 @@ def _contents(holders: list[Holder]) -> Iterator[Any]:
 def _is_setting(value: Any) -> bool:
     if isinstance(value, np.ndarray | jax.Array):
         return value.nbytes <= _SMALL_ARRAY_BYTES
-    if isinstance(value, list | tuple | dict):
-        return set(map(type, value.values() if isinstance(value, dict) else value)) <= _PLAIN_TYPES
+    if isinstance(value, list | tuple) or is_dict(value):
+        return set(map(type, value.values() if is_dict(value) else value)) <= _PLAIN_TYPES
     return type(value) in _PLAIN_TYPES or isinstance(value, np.generic)

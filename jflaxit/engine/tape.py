@@ -4,7 +4,6 @@ Outside a trace an output is just numbers. So the calls that lead to it are run 
 from the same layer state and key, and their outputs stand in wherever the hook finds the first ones.
 """
 
-import operator
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,7 +79,7 @@ class Tape:
     def samples(self) -> int:
         return self._calls[-1].arguments.samples if self._calls else 0
 
-    def replay_for(self, opt: Optimizer) -> "Replay":
+    def replay_for(self, opt: Optimizer) -> Replay:
         cells = {member.cell for member in opt.params.members}
         uses = (use for model in self._uses.values() for use in model)
         relevant = [use for use in uses if any(use.values.get(cell) is cell.value for cell in cells)]
@@ -93,7 +92,7 @@ def _parameters(model: Model) -> list[WeightCell]:
 
 def _could_matter(call: Call) -> bool:
     cells = _parameters(call.model)
-    return all(map(operator.is_, map(call.values.get, cells), (cell.value for cell in cells)))
+    return all(call.values.get(cell) is cell.value for cell in cells)
 
 
 class Replay:

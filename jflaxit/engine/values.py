@@ -6,7 +6,6 @@ import inspect
 import random
 import sys
 import sysconfig
-import types
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ import jax
 import numpy as np
 
 from jflaxit.devices import is_key
+from jflaxit.language import names_in
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -82,13 +82,6 @@ def random_state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return str(generator.bit_generator.state)
     return list(map(content_of, generator.get_state()))
-
-
-@functools.lru_cache(maxsize=4096)
-def names_in(code: types.CodeType) -> tuple[str, ...]:
-    """The globals and attributes that a function names, those of the functions inside it included."""
-    nested = (names_in(const) for const in code.co_consts if isinstance(const, types.CodeType))
-    return tuple(dict.fromkeys(sum(nested, code.co_names)))
 
 
 @functools.lru_cache(maxsize=256)

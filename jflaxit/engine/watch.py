@@ -7,7 +7,7 @@ from typing import Any
 
 from jflaxit.engine.survey import Survey
 
-_watch: ContextVar["Watch | None"] = ContextVar("watch", default=None)
+_watch: ContextVar[Watch | None] = ContextVar("watch", default=None)
 
 
 class Watched:

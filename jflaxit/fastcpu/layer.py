@@ -57,7 +57,7 @@ class Layer(NamedTuple):
     def output_shape(self) -> tuple[int, ...]:
         return self.batch, self.rows.outputs, self.columns.outputs, self.after
 
-    def mirrored(self) -> "Layer":
+    def mirrored(self) -> Layer:
         """At stride 1, the layer whose input gradient is this one's forward, given `mirror` of the kernel."""
         return Layer(
             self.batch, self.rows.mirrored(), self.columns.mirrored(), self.after, self.before, self.groups
@@ -88,7 +88,7 @@ class Product(NamedTuple):
     role: Role
     is_mirrored: bool
 
-    def mirrored(self) -> "Product":
+    def mirrored(self) -> Product:
         roles: dict[Role, Role] = {"forward": "input_gradient", "input_gradient": "forward"}
         return Product(self.layer.mirrored(), roles.get(self.role, self.role), not self.is_mirrored)
 

@@ -48,11 +48,11 @@ class Axis(NamedTuple):
         last = min((self.inputs - 1 + self.low) // self.dilation, self.taps - 1)
         return (first, self.taps - 1 - last) if first <= last else (0, 0)
 
-    def without_idle_taps(self) -> "Axis":
+    def without_idle_taps(self) -> Axis:
         start, end = self.idle_taps
         return self._replace(taps=self.taps - start - end, low=self.low - start * self.dilation)
 
-    def mirrored(self) -> "Axis":
+    def mirrored(self) -> Axis:
         """At stride 1, the same pairs of positions with input and output exchanged and the taps reversed."""
         return self._replace(inputs=self.outputs, outputs=self.inputs, low=self.span - 1 - self.low)
 

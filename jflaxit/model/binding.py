@@ -164,7 +164,7 @@ class _Split:
     @property
     def is_current(self) -> bool:
         return all(
-            len(holder) == len(members) and all(map(operator.is_, _members(holder), members))
+            len(holder) == len(members) and all(map(operator.is_, _members(holder), members, strict=True))
             for holder, members in self.contents
         )
 

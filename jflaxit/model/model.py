@@ -105,7 +105,7 @@ class Model:
         else:
             setattr(self.binding.module, name, value)
 
-    def __deepcopy__(self, memo: dict) -> "Model":
+    def __deepcopy__(self, memo: dict) -> Model:
         """A model of its own with the same weights, such as a teacher."""
         module = copying.deepcopy(self.binding.synced_module(), memo)
         twin = Model(module, self.gpu_ids_abs, verbose=False)
@@ -115,7 +115,7 @@ class Model:
         twin.name, twin.training, twin.check_point_pos = self.name, self.training, self.check_point_pos
         return twin
 
-    def follow(self, leader: "Model", decay: float) -> None:
+    def follow(self, leader: Model, decay: float) -> None:
         """Move each parameter and statistic `1 - decay` of the way to the leader's, also in a step."""
         if leader is self:
             raise ConfigError("A model cannot follow itself. Make the follower with copy.deepcopy(model).")
@@ -191,7 +191,7 @@ class Model:
     def num_params(self) -> int:
         return sum(weight.size for weight in self.named_weights().values())
 
-    def train(self, mode: bool = True) -> "Model":
+    def train(self, mode: bool = True) -> Model:
         """Put every layer in training mode. Inside a hook, that lasts until the step ends."""
         if scope := traced_scope():
             scope.modes[self] = mode
@@ -200,11 +200,11 @@ class Model:
             (self.binding.module.train if mode else self.binding.module.eval)()
         return self
 
-    def eval(self) -> "Model":
+    def eval(self) -> Model:
         return self.train(False)
 
     @contextmanager
-    def evaluating(self) -> Iterator["Model"]:
+    def evaluating(self) -> Iterator[Model]:
         """Eval mode. Afterwards each layer is back in the mode, and has the state, that it had."""
         self.binding.pull()
         flags = [entry for entry in plain_attributes(self.binding.layers()) if isinstance(entry[2], bool)]

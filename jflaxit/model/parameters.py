@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Parameter(NamedTuple):
-    model: "Model"
+    model: Model
     name: str
     path: tuple[Any, ...]
 
@@ -45,17 +45,17 @@ class Parameters:
             _ = model.module  # Takes in edits to the module, and tells a step that its weights are in use.
         return (member.cell.share() for member in self.members)
 
-    def __add__(self, other: "Parameters") -> "Parameters":
+    def __add__(self, other: Parameters) -> Parameters:
         return Parameters(self.members + other.members)
 
     def __repr__(self) -> str:
         return f"Parameters({', '.join(member.name for member in self.members)})"
 
     @property
-    def models(self) -> list["Model"]:
+    def models(self) -> list[Model]:
         return list(dict.fromkeys(member.model for member in self.members))
 
-    def picked_by(self, selector: Any) -> "Parameters":
+    def picked_by(self, selector: Any) -> Parameters:
         """The members that a name pattern, an NNX filter, a `Parameters` or a list of those picks."""
         if isinstance(selector, list | tuple):
             cells = {id(m.cell) for each in selector for m in self.picked_by(each).members}
@@ -77,7 +77,7 @@ class Parameters:
             )
         return Parameters(picked)
 
-    def without(self, selector: Any) -> "Parameters":
+    def without(self, selector: Any) -> Parameters:
         dropped = {id(member.cell) for member in self.picked_by(selector).members}
         return Parameters([member for member in self.members if id(member.cell) not in dropped])
 

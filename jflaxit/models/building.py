@@ -1,15 +1,13 @@
 """Builds a network without the seconds that Flax's initializers take to compile one by one."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from flax import nnx
 
-Network = TypeVar("Network", bound=nnx.Module)
 
-
-def build(network: Callable[..., Network], *args: Any, seed: int = 0) -> Network:
+def build[Network: nnx.Module](network: Callable[..., Network], *args: Any, seed: int = 0) -> Network:
     """`network(*args, rngs=nnx.Rngs(seed))`, as one program that is quick to compile and slow to run.
 
     That suits networks of up to a few million parameters whose layers are not shared.

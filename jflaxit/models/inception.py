@@ -136,7 +136,7 @@ class InceptionV3(nnx.Module):
         self.fc = nnx.Linear(2048, num_classes, rngs=rngs)
 
     @classmethod
-    def pretrained(cls, weights: str | os.PathLike[str] | None = None) -> "InceptionV3":
+    def pretrained(cls, weights: str | os.PathLike[str] | None = None) -> InceptionV3:
         """The network in eval mode with torchvision's ImageNet weights.
 
         Args:

@@ -2,10 +2,9 @@
 
 import unicodedata
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from PIL import Image, ImageDraw, ImageFont
 
 Colour = tuple[int, int, int]
 
@@ -16,27 +15,21 @@ BLUE: Colour = (16, 78, 150)
 RED: Colour = (190, 35, 35)
 
 
-def canvas(width: int, height: int) -> "Image":
-    from PIL import Image
-
+def canvas(width: int, height: int) -> Image.Image:
     return Image.new("RGB", (width, height), WHITE)
 
 
 @cache
 def _font(size: int) -> Any:
-    from PIL import ImageFont
-
     return ImageFont.load_default(size)
 
 
 @lru_cache(maxsize=4096)  # Rendering dominates a picture's cost, and each epoch draws the same words.
-def lettering(text: str, size: int = 14, width: int = 10_000, upright: bool = False) -> "Image":
+def lettering(text: str, size: int = 14, width: int = 10_000, upright: bool = False) -> Image.Image:
     """One line as a mask, shortened in its middle to `width` pixels.
 
     Pillow's font is ASCII: accents are dropped, and other characters become question marks.
     """
-    from PIL import Image, ImageDraw
-
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     full = shown = " ".join("".join(letters).encode("ascii", "replace").decode().split())
     font, kept = _font(size), len(full)
@@ -48,7 +41,9 @@ def lettering(text: str, size: int = 14, width: int = 10_000, upright: bool = Fa
     return mask.rotate(90, expand=True) if upright else mask
 
 
-def stamp(picture: "Image", mask: "Image", x: float, y: float, anchor: str, colour: Colour = INK) -> None:
+def stamp(
+    picture: Image.Image, mask: Image.Image, x: float, y: float, anchor: str, colour: Colour = INK
+) -> None:
     """Paint `mask` with its anchor at (x, y): l, m or r across, then t, m or b down."""
     left = x - mask.width * "lmr".index(anchor[0]) / 2
     top = y - mask.height * "tmb".index(anchor[1]) / 2

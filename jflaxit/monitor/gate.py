@@ -1,11 +1,10 @@
 """Lets the owner of a log put off or drop what is written to it."""
 
 import functools
-import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-Method = TypeVar("Method", bound=Callable)
+from jflaxit.language import signature_of
 
 
 class Gate:
@@ -28,11 +27,11 @@ class Gate:
         if self._waiting is None:
             return None if self.is_muted else write()
         # A wrong argument is reported now, while the traceback shows the line that passed it.
-        inspect.signature(write.func).bind(*write.args, **write.keywords)
+        signature_of(write.func).bind(*write.args, **write.keywords)
         return self._waiting.append(write)
 
 
-def gated(method: Method) -> Method:
+def gated[Method: Callable](method: Method) -> Method:
     """For a method that writes, of an object with a `gate`."""
 
     @functools.wraps(method)

@@ -1,14 +1,12 @@
 """Batches of arrays as pixels, grids and image files."""
 
 import io
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from jflaxit.errors import ConfigError
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 ValueRange = tuple[float, float]
 
@@ -55,10 +53,8 @@ def _display_range(values: np.ndarray) -> ValueRange:
     return (0.0, 1.0) if low > -0.25 else (-1.0, 1.0)
 
 
-def tile(pixels: np.ndarray, columns: int, gap: int) -> "Image":
+def tile(pixels: np.ndarray, columns: int, gap: int) -> Image.Image:
     """uint8 images in rows of `columns`, `gap` grey pixels apart."""
-    from PIL import Image
-
     count, height, width, channels = pixels.shape
     rows = -(-count // columns)
     cells = np.full((rows * columns, height + gap, width + gap, channels), 128, np.uint8)
@@ -69,7 +65,7 @@ def tile(pixels: np.ndarray, columns: int, gap: int) -> "Image":
     return Image.fromarray(sheet[..., 0] if channels == 1 else sheet)
 
 
-def grid(images: Any, grid_size: tuple[int, int], value_range: ValueRange | None) -> "Image":
+def grid(images: Any, grid_size: tuple[int, int], value_range: ValueRange | None) -> Image.Image:
     """The first images of a batch in a grid of at most `grid_size` (rows, columns)."""
     if np.shape(grid_size) != (2,) or min(grid_size) < 1:
         raise ConfigError(f"grid_size must be (rows, columns), both at least 1, but is {grid_size}.")
@@ -78,7 +74,7 @@ def grid(images: Any, grid_size: tuple[int, int], value_range: ValueRange | None
     return tile(pixels, min(columns, len(pixels)), gap=2)
 
 
-def png(picture: "Image") -> bytes:
+def png(picture: Image.Image) -> bytes:
     buffer = io.BytesIO()
     picture.save(buffer, "PNG", compress_level=1)  # Several times faster than the default, a tenth larger.
     return buffer.getvalue()

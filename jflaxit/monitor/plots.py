@@ -3,15 +3,13 @@
 import math
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from jflaxit.errors import ConfigError
 from jflaxit.monitor.drawing import BLUE, FAINT, INK, RED, WHITE, canvas, lettering, stamp
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 _MARGIN = 12
 _NAME_WIDTH = 170
@@ -28,13 +26,11 @@ def commonest_confusions(counts: np.ndarray, names: Sequence[str], limit: int = 
     return [f"{counts[i, j]:.0f} of {counts[i].sum():.0f}: {names[i]} -> {names[j]}" for i, j in pairs]
 
 
-def confusion_picture(counts: np.ndarray, names: Sequence[str]) -> "Image":
+def confusion_picture(counts: np.ndarray, names: Sequence[str]) -> Image.Image:
     """True classes down and predicted across, each row shaded by its own shares.
 
     Cells show their counts while there is room. Beyond that the commonest confusions are listed below.
     """
-    from PIL import Image
-
     classes = len(counts)
     with_counts = classes <= _MAX_CLASSES_WITH_COUNTS
     cell = max(44, 240 // classes) if with_counts else max(1, min(24, _MAX_MATRIX_SIDE // classes))
@@ -74,10 +70,8 @@ def confusion_picture(counts: np.ndarray, names: Sequence[str]) -> "Image":
 
 def mistakes_picture(
     pixels: np.ndarray, true: Sequence[str], predicted: Sequence[str], confidences: Sequence[float]
-) -> "Image":
+) -> Image.Image:
     """Each image above its true class and, in red, the model's answer."""
-    from PIL import Image
-
     side, pitch_x, pitch_y = 128, 128 + _MARGIN, 128 + 50
     columns = math.isqrt(len(pixels) - 1) + 1
     picture = canvas(_MARGIN + columns * pitch_x, _MARGIN + math.ceil(len(pixels) / columns) * pitch_y)
@@ -105,7 +99,7 @@ def line_plot(
     y_label: str = "",
     log_x: bool = False,
     mark: float | None = None,
-) -> "Image":
+) -> Image.Image:
     """Draw `y` against `x`, leaving out points that are not finite.
 
     Args:
@@ -113,8 +107,6 @@ def line_plot(
         log_x: Whether the x axis is logarithmic.
         mark: An x value to point out on the curve.
     """
-    from PIL import Image, ImageDraw
-
     xs, ys = np.asarray(x, np.float64), np.asarray(y, np.float64)
     if xs.ndim != 1 or xs.shape != ys.shape:
         raise ConfigError(f"x and y must be 1-D and equally long, but have shapes {xs.shape} and {ys.shape}.")

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from jflaxit.errors import ConfigError
 from jflaxit.logdir import RunFolder
@@ -79,8 +80,6 @@ def _metadata(labels: Any) -> bytes:
 
 def _sprite(pixels: np.ndarray) -> tuple[bytes, int]:
     """A square sheet of square thumbnails, and the side of one."""
-    from PIL import Image, ImageOps
-
     columns = math.isqrt(len(pixels) - 1) + 1
     size = min(max(pixels.shape[1:3]), _MAX_THUMBNAIL, _MAX_SPRITE // columns)
     cells = np.zeros((columns * columns, size, size, pixels.shape[-1]), np.uint8)

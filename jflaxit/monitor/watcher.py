@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from jflaxit.errors import ConfigError
 from jflaxit.logdir import RunFolder
@@ -15,9 +16,9 @@ from jflaxit.monitor.gate import Gate, gated
 from jflaxit.monitor.images import ValueRange, grid, png, to_pixels
 from jflaxit.monitor.values import series, single_number
 
+# A sweep's parent process does not import JAX. In quotes, the name does not stop `inspect.signature`.
+# ruff: noqa: UP037
 if TYPE_CHECKING:
-    from PIL.Image import Image
-
     from jflaxit.model import Model
 
 _FRAMES = "gif_frames"
@@ -76,7 +77,7 @@ class Watcher:
         self.picture(grid(images, grid_size, value_range), global_step, tag, save_file)
 
     @gated
-    def picture(self, picture: "Image", global_step: int, tag: str, save_file: bool = True) -> None:
+    def picture(self, picture: Image.Image, global_step: int, tag: str, save_file: bool = True) -> None:
         """Show a finished Pillow image, such as a `line_plot`."""
         encoded = png(picture)
         if save_file:
@@ -96,13 +97,11 @@ class Watcher:
     @gated
     def save_in_gif(self) -> Path | None:
         """Write the frames so far as `plots/training.gif` and return its path; None if there are none."""
-        from PIL import Image
-
         paths = sorted(self._folder.claimed(f"{_FRAMES}/"))
         if not paths:
             return None
 
-        def read(path: Path, size: tuple[int, int] | None = None) -> "Image.Image":
+        def read(path: Path, size: tuple[int, int] | None = None) -> Image.Image:
             with Image.open(path) as frame:
                 return frame.resize(size or frame.size)
 

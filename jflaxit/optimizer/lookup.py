@@ -8,6 +8,7 @@ from typing import Any
 import optax
 
 from jflaxit.errors import ConfigError
+from jflaxit.language import signature_of
 from jflaxit.optimizer.pytorch_rules import PYTORCH_RULES
 
 Factory = Callable[..., optax.GradientTransformation]
@@ -22,7 +23,7 @@ def _optax_factories() -> dict[str, Factory]:
         name: function
         for name, function in vars(optax).items()
         if inspect.isfunction(function)
-        and "learning_rate" in inspect.signature(function).parameters
+        and "learning_rate" in signature_of(function).parameters
         and not name.startswith("scale_by")
     }
 
@@ -49,7 +50,7 @@ def find_rule(optimizer: str | Factory, hparams: dict[str, Any]) -> tuple[str, F
             "optimizer must be a name or a function of the learning rate, so that the rate can change: "
             "pass optax.adam or `lambda learning_rate: optax.chain(...)`, not optax.adam(1e-3)."
         )
-    arguments = inspect.signature(factory).parameters
+    arguments = signature_of(factory).parameters
     by_keyword = "learning_rate" in arguments
     valid = [key for key in arguments if key != "learning_rate"] if by_keyword else list(arguments)[1:]
     if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values()):

@@ -19,6 +19,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from jflaxit.language import globals_of, is_dict
+
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
 _MAX_ITEMS = 32
 
@@ -37,7 +39,7 @@ def digest(value: Any) -> str:
             seen[id(value)] = value, "cycle"
             if isinstance(value, bytes):
                 content = b"bytes" + value
-            elif isinstance(value, dict):
+            elif is_dict(value):
                 content = f"dict{sorted(map(visit, value.items()))}".encode()
             elif isinstance(value, set | frozenset):
                 content = f"set{sorted(map(visit, value))}".encode()
@@ -62,6 +64,7 @@ def _parts(value: Any) -> list[Any]:
         return [value.__module__, value.__qualname__]
     if isinstance(value, type):
         members = {name: _unwrapped(member) for name, member in vars(value).items()}
+        members.pop("__annotate_func__", None)  # It encloses the whole class, with its line number.
         return [value.__module__, value.__qualname__, value.__bases__, _settings_among(members)]
     if isinstance(value, FunctionType):
         return _function_parts(value)
@@ -100,14 +103,15 @@ def _settings_among(values: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def _function_parts(function: FunctionType) -> list[Any]:
     """Its code, the values bound to it, and the settings among its globals or in a config there."""
-    code, used = function.__code__, inspect.getclosurevars(function)
-    settings = _settings_among(used.globals)
-    for name, value in used.globals.items():
+    code, used = function.__code__, globals_of(function)
+    settings = _settings_among(used)
+    for name, value in used.items():
         if name not in settings and not isinstance(value, ModuleType):
-            held = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+            held = value if is_dict(value) else getattr(value, "__dict__", {})
             named = (key for key in (*code.co_names, *code.co_consts) if isinstance(key, str) and key in held)
             settings[name] = _settings_among({key: held[key] for key in named})
-    return [code, function.__defaults__, function.__kwdefaults__, used.nonlocals, settings]
+    enclosed = inspect.getclosurevars(function).nonlocals
+    return [code, function.__defaults__, function.__kwdefaults__, enclosed, settings]
 
 
 def describe_function(build: Callable) -> tuple[str, str]:

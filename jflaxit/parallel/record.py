@@ -36,7 +36,7 @@ class Record:
     def read(cls, logdir: Path) -> Self | None:
         try:
             return cls(**json.loads((logdir / _FILE).read_bytes()))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except (ValueError, TypeError) as error:
             raise LogdirError(

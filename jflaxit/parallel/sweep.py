@@ -10,8 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError, JflaxitError, LogdirError
 from jflaxit.logdir import RunFolder
@@ -22,6 +20,7 @@ from jflaxit.parallel.plan import hparams_of, plan_runs
 from jflaxit.parallel.record import OUTPUT, Record, check_logdir, prepare_logdir
 from jflaxit.parallel.report import Row
 from jflaxit.parallel.schedule import held_signals, run_tasks
+from jflaxit.pickling import pickled
 
 _LOCAL_PROCESSES = 4
 _FAILURES_LISTED = 10
@@ -239,7 +238,7 @@ class SupParallelTrainer:
 
 def _pickled(value: Any, name: str) -> bytes:
     try:
-        return cloudpickle.dumps(value)
+        return pickled(value)
     except Exception as error:
         raise ConfigError(
             f"{name} cannot be sent to another process ({error}). Create such objects inside train_func."

@@ -28,7 +28,7 @@ class Predictions:
     probabilities: np.ndarray | None = None
 
     @classmethod
-    def of(cls, inputs: list[Any], outputs: Any, class_names: Sequence[str] | None) -> "Predictions":
+    def of(cls, inputs: list[Any], outputs: Any, class_names: Sequence[str] | None) -> Predictions:
         scores = None if class_names is None else class_scores(outputs, len(class_names), len(inputs))
         if class_names is None or scores is None:
             return cls(inputs, outputs)

@@ -12,6 +12,7 @@ from jflaxit.devices import DeviceIds, describe_devices, resolve_devices
 from jflaxit.distributed import launched_processes
 from jflaxit.engine import Engine
 from jflaxit.errors import ConfigError, HookError
+from jflaxit.language import is_dict
 from jflaxit.monitor import Loger, Performance, Watcher
 from jflaxit.optimizer import Optimizer
 from jflaxit.parallel.member import join_sweep, swept_hparams
@@ -125,7 +126,7 @@ class SupTrainer(Stages):
     def get_data_from_batch(self, batch: Any, device: Any) -> tuple[Any, ...]:
         """Split a batch into `(input, ground_truth)`. Its arrays are on the devices already."""
         if not isinstance(batch, tuple | list) or len(batch) < 2:
-            found = f"a dict with the keys {list(batch)}" if isinstance(batch, dict) else "one array"
+            found = f"a dict with the keys {list(batch)}" if is_dict(batch) else "one array"
             raise HookError(
                 f"A batch should be (input, ground_truth), but is {found}. Override "
                 "get_data_from_batch(self, batch, device) to return those two."
@@ -289,7 +290,7 @@ class SupTrainer(Stages):
 
 def first_of(batch: Any) -> Any:
     """The samples of a batch whose labels, if it has any, are not needed."""
-    if isinstance(batch, dict):
+    if is_dict(batch):
         raise HookError(
             f"The batch is a dict with the keys {list(batch)}. Override get_data_from_batch(self, batch, "
             "device) to return (input, ground_truth) from it."

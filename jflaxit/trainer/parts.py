@@ -1,16 +1,16 @@
 """Finds the models, optimizers and datasets among a trainer's attributes, so that none needs registering."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.dataset.factory import SPLITS
 from jflaxit.engine import is_users_object
 from jflaxit.errors import ConfigError
+from jflaxit.language import is_dict
 from jflaxit.model import Model
 from jflaxit.optimizer import Optimizer
 
-Kind = TypeVar("Kind")
 _DEPTH = 2
 _TEMPLATES = ("jflaxit.trainer.base", "jflaxit.trainer.single.", "jflaxit.trainer.gan.")
 _HOW: dict[type, str] = {
@@ -22,14 +22,14 @@ _HOW: dict[type, str] = {
 
 def _members(trainer: Any, name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     yield name, value
-    if not isinstance(value, dict | list | tuple):
+    if not (isinstance(value, list | tuple) or is_dict(value)):
         value = getattr(value, "__dict__", {}) if is_users_object(value, trainer) else {}
     if depth and len(value) <= 1000:
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+        for key, member in value.items() if is_dict(value) else enumerate(value):
             yield from _members(trainer, f"{name}.{key}", member, depth - 1)
 
 
-def find(trainer: Any, kind: type[Kind]) -> dict[str, Kind]:
+def find[Kind](trainer: Any, kind: type[Kind]) -> dict[str, Kind]:
     """Each instance of `kind` once, by its first name: "net", or "teachers.0" in a list, dict or object."""
     found: dict[int, tuple[str, Kind]] = {}
     for attribute, value in vars(trainer).items():
@@ -76,7 +76,7 @@ def stateful_parts(trainer: Any) -> dict[str, Model | Optimizer]:
     return {**models_of(trainer), **find(trainer, Optimizer)}
 
 
-def checked_part(name: str, value: Any, kind: type[Kind]) -> Kind:
+def checked_part[Kind](name: str, value: Any, kind: type[Kind]) -> Kind:
     if not isinstance(value, kind):
         raise ConfigError(f"{name} must be a {kind.__name__}, got {type(value).__name__}. {_HOW[kind]}")
     return value

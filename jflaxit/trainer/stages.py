@@ -5,7 +5,7 @@ from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import FunctionType, MethodType
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from jflaxit.engine import Engine, Watched
 from jflaxit.trainer.parts import align_averages, models_of
@@ -13,10 +13,8 @@ from jflaxit.trainer.run import Run
 from jflaxit.trainer.run.evaluation import check_now
 from jflaxit.trainer.settings import Settings
 
-Value = TypeVar("Value")
 
-
-class overridable(Generic[Value]):
+class overridable[Value]:
     """A property whose name a subclass may take for an attribute of its own."""
 
     def __init__(self, read: Callable[[Any], Value]) -> None:

@@ -48,7 +48,12 @@ def test_old_states_do_not_pile_up_on_the_device(tmp_path, monkeypatch, cls, is_
     monkeypatch.setattr(Program, "run", counting)
     trainer = wide(tmp_path, cls, 4)
     trainer.net.check_point_pos = [2]
-    trainer.train(resume=True)
+    gc.collect()
+    gc.freeze()  # Or each collection would go through all that other tests have left.
+    try:
+        trainer.train(resume=True)
+    finally:
+        gc.unfreeze()
     assert 3 <= max(counts) <= most
 
 

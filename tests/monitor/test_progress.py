@@ -1,4 +1,5 @@
 import io
+import mmap
 import re
 import time
 from types import SimpleNamespace
@@ -53,6 +54,7 @@ def test_performance_sees_this_process_grow_and_reads_each_device():
     accelerator = SimpleNamespace(platform="gpu", id=2, memory_stats=lambda: {"bytes_in_use": 2**29})
     performance = Performance([jax.devices("cpu")[0], accelerator])
     before = performance.configure
-    held = np.ones(2**27, np.uint8)
+    held = np.frombuffer(mmap.mmap(-1, 2**27), np.uint8)  # The heap may have that much free already.
+    held[:] = 1
     assert performance.configure["process_mem_GB"] - before["process_mem_GB"] > held.nbytes / 2**30 / 2
     assert before["gpu2_mem_used_GB"] == 0.5 and 0 < before["mem_used_GB"] < before["mem_total_GB"]

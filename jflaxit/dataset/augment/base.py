@@ -42,7 +42,7 @@ class Augmentation:
         """
         raise NotImplementedError
 
-    def merged_with(self, following: "Augmentation") -> "Augmentation | None":
+    def merged_with(self, following: Augmentation) -> Augmentation | None:
         """One step that does the work of this and the next in a single pass, if there is one."""
         return None
 

@@ -69,7 +69,7 @@ class TextVectorizer:
         self._dropped = {word for entry in self.stop_words for word in self._split(entry)}
         self._use(self.vocabulary)
 
-    def adapt(self, texts: Iterable[str]) -> "TextVectorizer":
+    def adapt(self, texts: Iterable[str]) -> TextVectorizer:
         """Learn the vocabulary: the most frequent word first, ties in reverse alphabetical order."""
         counts = Counter(word for words in self._words(texts) for word in words)
         if not counts:

@@ -20,7 +20,7 @@ class FidScoring:
         self._real: Any = None
         self._real_made_for: Any = None
 
-    def extractor_for(self, given: Any) -> "FeatureExtractor":
+    def extractor_for(self, given: Any) -> FeatureExtractor:
         """Kept between scores, so that a network in it is compiled once."""
         from jflaxit.assessment.scores import as_extractor
 

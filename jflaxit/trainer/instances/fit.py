@@ -41,7 +41,7 @@ class FitFineTuneTrainer(FitClassTrainer, FineTuneTrainer):
 
 
 class FitRegressionTrainer(SupSingleModelTrainer):
-    datasets: "dataset.NumericTable"
+    datasets: dataset.NumericTable
 
     def compute_loss(self) -> tuple[jax.Array, Metrics]:
         metrics = self.compute_valid()

@@ -3,12 +3,9 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
 
 from jflaxit.errors import ConfigError
 from jflaxit.trainer.base import SupTrainer
-
-Trainer = TypeVar("Trainer", bound=SupTrainer)
 
 
 def choose_logdir(logdir: str | os.PathLike | None, name: str, resume: bool) -> str | os.PathLike:
@@ -21,7 +18,7 @@ def choose_logdir(logdir: str | os.PathLike | None, name: str, resume: bool) -> 
     return Path("log", f"{name}-{datetime.now():%Y%m%d-%H%M%S-%f}")
 
 
-def launch(trainer: Trainer, run_type: str, resume: bool, overwrite: bool) -> Trainer:
+def launch[Trainer: SupTrainer](trainer: Trainer, run_type: str, resume: bool, overwrite: bool) -> Trainer:
     if run_type == "train":
         trainer.train(resume=resume, overwrite=overwrite)
     elif run_type == "debug":

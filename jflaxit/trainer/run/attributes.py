@@ -17,6 +17,7 @@ from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, enc
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.engine import Same, content_of, is_ours, is_users_object
 from jflaxit.errors import CheckpointError, ConfigError
+from jflaxit.language import is_dict
 from jflaxit.trainer.parts import datasets_of, find, stateful_parts, unwrapped
 
 PREFIX = "attributes:"
@@ -63,15 +64,13 @@ class Attributes:
             return [Same(value), content_of(value) if is_in_memory else None]
         if id(value) in within:
             return None
-        if not isinstance(value, list | tuple | dict) and self._is_users(value):
-            within, value = (*within, id(value)), attributes_of(value)
-        if isinstance(value, list | tuple | dict):
+        is_container = isinstance(value, list | tuple) or is_dict(value)
+        if not is_container and self._is_users(value):
+            within, value, is_container = (*within, id(value)), attributes_of(value), True
+        if is_container:
             if len(value) > _COMPARED_ITEMS:
-                return [
-                    Same(value),
-                    hash(tuple(map(id, value.values() if isinstance(value, dict) else value))),
-                ]
-            members = value.items() if isinstance(value, dict) else enumerate(value)
+                return [Same(value), hash(tuple(map(id, value.values() if is_dict(value) else value)))]
+            members = value.items() if is_dict(value) else enumerate(value)
             return [(key, self._appearance(member, (*within, id(value)))) for key, member in members]
         arrays: list[Any] = []
         with suppress(UnsavableError):

@@ -14,6 +14,7 @@ from jflaxit.dataset.factory import SPLITS
 from jflaxit.dataset.frames import aligned, columns_of
 from jflaxit.dataset.loader import is_loader
 from jflaxit.errors import ConfigError, DataError
+from jflaxit.language import is_dict
 from jflaxit.trainer.single.export import preprocessing_of
 
 _BATCH_SIZE = 64
@@ -40,6 +41,7 @@ def batches_of(data: Any, datasets: DataLoadersFactory, labelled: bool, at_least
     }
     if is_loader(data):
         return DataLoader(_in_order(data), **options)
+    data = dict(data) if is_dict(data) else data
     size = max(datasets.batch_size or _BATCH_SIZE, at_least)
     if (read := _read_files(data, datasets, labelled)) is not None:
         return DataLoader(read, batch_size=size, num_workers=-1, **options)
