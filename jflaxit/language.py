@@ -11,7 +11,7 @@ from typing import Any
 
 # Python 3.14 has neither. There they are classes without instances.
 frozendict: Any = getattr(builtins, "frozendict", type("frozendict", (dict,), {}))
-_LazyImport: Any = getattr(types, "LazyImportType", type("lazy_import", (), {}))
+LazyImport: Any = getattr(types, "LazyImportType", type("lazy_import", (), {}))
 
 
 def is_dict(value: Any) -> bool:
@@ -33,7 +33,7 @@ def names_in(code: types.CodeType) -> tuple[str, ...]:
 def finish_imports(namespace: dict[str, Any], names: Iterable[str]) -> None:
     """Carry out the `lazy import`s among these names of a module, as their first use would."""
     for name in names:
-        if type(namespace.get(name)) is _LazyImport:
+        if type(namespace.get(name)) is LazyImport:
             with suppress(ImportError):  # The code that names it may never run.
                 namespace[name] = namespace[name].resolve()
 

@@ -38,6 +38,20 @@ def test_annotations_may_name_what_only_a_type_checker_imports(tmp_path):
     assert_same(weights(annotated.net), weights(named.net), 1e-6)
 
 
+def test_a_script_with_such_annotations_runs_in_other_processes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = """import dataclasses
+@dataclasses.dataclass
+class Config:
+    rate: Unknown
+    def doubled(self) -> Unknown:
+        return 2 * self.rate
+def run(params: Unknown):
+    return {"rate": Config(params["x"]).doubled()}
+"""
+    assert SupParallelTrainer([{"task_id": 1, "x": 4}], script(source)["run"]).train()[0]["rate"] == 8
+
+
 def test_the_digest_of_an_annotated_class_does_not_depend_on_its_line():
     source = "class Trainer(Classifier):\n    depth: int = 2"
     first, moved, edited = (script(each)["Trainer"] for each in (source, "\n" + source, source + "0"))
@@ -93,6 +107,7 @@ def test_a_script_with_lazy_imports_runs_in_other_processes(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     source = """lazy import os
 lazy import xml.dom
+lazy import not_installed
 lazy from math import sqrt
 class Samples:
     def __len__(self):
@@ -100,6 +115,8 @@ class Samples:
     def __getitem__(self, index):
         return os.getpid()
 def run(params):
+    if "online" in params:
+        not_installed.log(params)
     return {"root": sqrt(params["x"]), "code": xml.dom.INDEX_SIZE_ERR}
 """
     readers = np.concatenate(list(DataLoader(script(source)["Samples"](), batch_size=2, num_workers=1)))

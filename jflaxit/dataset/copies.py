@@ -104,3 +104,16 @@ def in_files(paths: Sequence[str]) -> np.ndarray | None:
                 with suppress(OSError):
                     keys[row] = key, hash(look_at(paths[row]))
     return _unless_natural(_firsts(_numbered(keys)), lambda _: False)
+
+
+def in_either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    """Samples stay together if either finder, or a chain of both, joins them."""
+    if first is None or second is None:
+        return second if first is None else first
+    from scipy.sparse import coo_array, csgraph
+
+    count = len(first)
+    links = coo_array(
+        (np.ones(2 * count), (np.tile(np.arange(count), 2), np.r_[first, second])), (count, count)
+    )
+    return _unless_natural(_firsts(csgraph.connected_components(links)[1]), lambda _: False)

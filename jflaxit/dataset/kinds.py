@@ -98,7 +98,8 @@ def _refuse_misuse(dataset: Any, batched: bool, collate_fn: Callable | None) -> 
     if makes_batches:
         raise ConfigError(
             "This pipeline's items are batches already, or vary in length. Pass batch_size=None to take "
-            "them as they are, or leave the batching to the loader (with a collate_fn if lengths differ)."
+            "them as they are, or leave the batching to the loader (with a collate_fn if lengths differ). "
+            "If the items are sequences that batch() has cut, end the pipeline with another batch()."
         )
 
 

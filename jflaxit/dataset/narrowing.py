@@ -40,5 +40,5 @@ def _refuse_blurred(array: np.ndarray, narrow: np.ndarray) -> None:
             raise DataError(
                 f"A batch holds numbers such as {first[is_close][0]} and {second[is_close][0]}, whose "
                 "differences float32 would lose. Subtract an offset first, or set JAX_ENABLE_X64=1. If those "
-                'digits do not matter, convert them yourself: .astype("float32").'
+                'digits do not matter, convert them yourself, .astype("float32"), or leave that part out.'
             )

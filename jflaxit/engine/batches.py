@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jflaxit.checks import holds_numbers
-from jflaxit.dataset.collate import target_of
+from jflaxit.dataset.collate import inputs_among, target_of
 from jflaxit.dataset.narrowing import narrowed
 from jflaxit.dataset.rows import Rows
 from jflaxit.engine.values import Same
@@ -75,7 +75,7 @@ class Batch:
         if is_data and isinstance(tree, tuple | list):
             parts = list(tree[:2])
         elif is_data and is_dict(tree) and getattr(target := target_of(tree), "shape", None):
-            parts = [target]
+            parts = [inputs_among(tree), target]
         lengths = (
             [len(leaf) for leaf in jax.tree.leaves(part) if getattr(leaf, "ndim", 0)] for part in parts
         )

@@ -22,6 +22,8 @@ class Watched:
     shard_weights: bool
     #: Attributes that act on the outside world, which a compiled step would do only once.
     _outside_only: tuple[str, ...] = ()
+    #: Attributes that someone waits to see assigned. An assignment removes the name.
+    _awaited: set[str]
 
     def __getattribute__(self, name: str) -> Any:
         watch = _watch.get()
@@ -33,6 +35,8 @@ class Watched:
         watch = _watch.get()
         if watch is not None and watch.host is self:
             watch.assigned[name] = None
+        elif awaited := object.__getattribute__(self, "__dict__").get("_awaited"):
+            awaited.discard(name)
         object.__setattr__(self, name, value)
 
 

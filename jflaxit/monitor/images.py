@@ -23,6 +23,8 @@ def to_pixels(images: Any, value_range: ValueRange | None = None) -> np.ndarray:
     array = np.asarray(images)
     if array.ndim not in (3, 4) or not array.size:
         raise ConfigError(f"Images need the shape (N, H, W, C) or (N, H, W), but these have {array.shape}.")
+    if array.ndim == 3 and array.shape[2] in (1, 3) and min(array.shape[:2]) > 4:
+        raise ConfigError(f"An array of shape {array.shape} looks like a single image. Pass image[None].")
     if array.ndim == 3:
         array = array[..., None]
     if array.shape[1] in (1, 3) and min(array.shape[2:]) > 4:

@@ -1,6 +1,7 @@
 """From what a `train_func` returned to the results of its run."""
 
 import csv
+import operator
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -67,8 +68,12 @@ def _flattened(
             yield from _flattened(value, histories, f"{prefix}{key}/")
         else:
             curves = (curve for history in histories for keys in history.values() for curve in keys.values())
-            is_curve = prefix and isinstance(value, list) and any(value is curve for curve in curves)
+            is_curve = prefix and isinstance(value, list) and any(_is_copy(value, curve) for curve in curves)
             yield f"{prefix}{key}", shown(value[-1] if is_curve else value)
+
+
+def _is_copy(values: list, curve: list) -> bool:
+    return len(values) == len(curve) > 0 and all(map(operator.is_, values, curve, strict=True))
 
 
 def _is_number(value: Any) -> bool:

@@ -40,7 +40,7 @@ class SupTrainer(Stages):
 
     _outside_only = ("watcher", "loger")
     _not_saved = frozenset(
-        {"step", "current_epoch", "nepochs", "logdir", *Stages._setting_names}
+        {"step", "current_epoch", "nepochs", "logdir", "_awaited", *Stages._setting_names}
         | {"input", "ground_truth", "output", "fake", "labels"}
     )
 

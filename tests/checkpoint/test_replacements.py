@@ -53,3 +53,13 @@ def test_what_training_does_not_read_is_named_and_the_run_goes_on(tmp_path):
     run("parts", 2)
     with pytest.warns(match="changed self.paths, which"):
         assert run("parts", 3) == run("whole", 3)
+
+
+@pytest.mark.filterwarnings("ignore:The run had changed")
+def test_setting_it_back_to_what_the_constructor_set_counts_as_setting_it_again(tmp_path):
+    def alternate(trainer):
+        trainer.activation = nnx.relu if trainer.current_epoch % 2 else nnx.tanh
+
+    resume = runs(tmp_path, Classifier, alternate, "train_epoch")
+    resume("parts", 2)
+    assert resume("parts", 3) == resume("whole", 3)

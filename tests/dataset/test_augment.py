@@ -210,3 +210,9 @@ def test_a_mask_moves_alike_as_integers_and_as_floats_and_a_target_image_as_its_
 def test_a_fill_that_8_bits_cannot_hold_is_refused(step):
     with pytest.raises(ConfigError, match="There, black is 0"):
         step(np.zeros((2, 8, 8, 1), np.uint8), KEY)
+
+
+@pytest.mark.parametrize("step", [RandomRotation(30), RandomShift(2, fill=255), Resize(5)])
+def test_a_target_of_floats_from_0_to_255_moves_as_an_image(step):
+    clean, noisy = np.random.default_rng(0).integers(0, 256, (2, 4, 8, 10, 3)).astype(np.float32)
+    np.testing.assert_allclose(step((noisy, clean), KEY)[1], step(clean, KEY), atol=1e-3)

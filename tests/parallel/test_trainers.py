@@ -65,12 +65,13 @@ def test_a_trainer_outside_its_logdir_is_refused_and_one_below_it_gives_the_resu
     def train(params):
         logdir = params["logdir"] + "/fit" if params["is_below"] else "shared"
         history = build({"logdir": logdir, "patience": 9, "lr": 0.1}).train(resume=True)
-        return {"fit": history, "folds": {"ACC": [0.5, 0.25]}}
+        return {"fit": history, "copy": {"CEP": list(history["Valid"]["CEP"])}, "folds": {"ACC": [0.5, 0.25]}}
 
     with pytest.raises(SweepError, match=r'Give it params\["logdir"\]') as caught:
         SupParallelTrainer([{"task_id": 1, "is_below": flag} for flag in (False, True)], train).train()
     below = caught.value.results[1]
-    assert below["fit/Valid/CEP"] == below["Valid/CEP"] > 0 and below["folds/ACC"] == "[0.5, 0.25]"
+    assert below["fit/Valid/CEP"] == below["copy/CEP"] == below["Valid/CEP"] > 0
+    assert below["folds/ACC"] == "[0.5, 0.25]"
 
 
 @pytest.mark.extended

@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import accuracy_score, confusion_matrix, log_loss
 
 from jflaxit.dataset import DataLoadersFactory
+from jflaxit.engine.batches import Batch
 from jflaxit.errors import ConfigError, DataError
 from tests.helpers import (
     Classifier,
@@ -178,3 +179,7 @@ def test_packed_inputs_count_by_their_samples(tmp_path, capsys, as_dict):
     inputs, labels = pack(samples)
     assert loss == pytest.approx(float(cross_entropy(trainer.net(inputs), labels)), rel=1e-5)
     assert "has 20 rows for one sample" in capsys.readouterr().err
+
+
+def test_a_dict_with_packed_labels_counts_by_its_inputs():
+    assert Batch({"image": np.zeros((8, 4)), "labels": np.zeros(37)}).samples == 8

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from flax import nnx
 
 from jflaxit import Model, Optimizer
 from jflaxit.dataset import DataLoadersFactory
@@ -79,3 +80,16 @@ def test_optimizers_that_overlap_or_a_missing_one_are_refused(tmp_path):
         Tuner(*parts, opt_backbone=Optimizer(made.net.parameters("body"), "SGD", lr=1))
     with pytest.raises(ConfigError, match="needs opt_backbone"):
         Tuner(*parts, unfreeze_at=2)
+
+
+def test_a_batch_norm_without_parameters_is_held_with_its_block(tmp_path):
+    def block(outputs):
+        norm = nnx.BatchNorm(5, use_scale=False, use_bias=False, rngs=nnx.Rngs(0))
+        return nnx.Sequential(norm, nnx.Linear(5, outputs, rngs=nnx.Rngs(0)))
+
+    net = Model(nnx.Sequential(block(5), block(3)), verbose=False)
+    head = Optimizer(net.parameters("layers.1"), "SGD", lr=0.1)
+    trainer = Tuner(tmp_path, 1, None, net, head, DataLoadersFactory.from_datasets(blobs(), batch_size=8), 3)
+    before = weights(net)
+    trainer.train_epoch()
+    assert {name for name in changed(before, trainer) if "mean" in name} == {"0.layers.1.layers.0.mean"}

@@ -7,9 +7,10 @@ from flax import nnx
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from jflaxit.assessment import FID_score
+from jflaxit.assessment import FeatureExtractor, FID_score
 from jflaxit.dataset import DataLoadersFactory
 from jflaxit.errors import ConfigError
+from jflaxit.monitor.images import to_pixels
 from tests.helpers import LeastSquaresGan, Net, assert_same, gan, weights
 
 # Sorted from dark to light, as a folder of classes is.
@@ -150,3 +151,21 @@ def test_a_resumed_gan_ends_with_the_same_weights_scores_and_grids(tmp_path):
 
     run("parts", 1)
     assert_same(run("whole", 2), run("parts", 2))
+
+
+def test_fid_takes_the_range_of_all_real_images(tmp_path):
+    scores = []
+    for name, valid in (("dark first", IMAGES), ("bright first", IMAGES[::-1])):
+        extractor = FeatureExtractor(brightness, channels=1)
+        extractor.needs_unit_range = True
+        trainer = image_gan(tmp_path / name, Paired, 1, (valid,), fid_every=1, fid_extractor=extractor)
+        scores += trainer.train()["Valid"]["FID_brightness"]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-4)
+
+
+def test_exchanged_optimizers_and_a_single_image_are_refused(tmp_path):
+    good = image_gan(tmp_path)
+    with pytest.raises(ConfigError, match="optG trains netD"):
+        LeastSquaresGan(tmp_path, 1, None, good.netG, good.netD, good.optD, good.optG, good.datasets, (5,))
+    with pytest.raises(ConfigError, match=r"image\[None\]"):
+        to_pixels(np.zeros((32, 32, 3)))

@@ -16,6 +16,17 @@ from jflaxit.errors import ConfigError, DataError
 Fill = str | float
 
 
+def _is_whole(array: jax.Array) -> jax.Array:
+    return (array == jnp.rint(abs(array))).all()
+
+
+def _holds_ids(target: jax.Array, images: jax.Array) -> jax.Array:
+    """Whole numbers are class ids, unless they are pixel values as the input's are."""
+    are_levels = ((target >= 128) & (target < 255)).any()  # In a mask, 255 is "ignore".
+    is_copy = target.shape == images.shape and (target == images).all()
+    return _is_whole(target) & ~(_is_whole(images) & (are_levels | is_copy))
+
+
 def move(parts: Parts, function: Callable[[jax.Array, int, bool], jax.Array]) -> Parts:
     """Call `function(array, scale, is_mask)` on the images and on each map, all as (N, H, W, C).
 
@@ -33,7 +44,7 @@ def move(parts: Parts, function: Callable[[jax.Array, int, bool], jax.Array]) ->
             )
         move_as = functools.partial(function, array.reshape(*array.shape[:3], -1), scale)
         if is_float(array):
-            holds_ids = (array == jnp.rint(abs(array))).all()
+            holds_ids = _holds_ids(array, parts.images)
             moved = jax.lax.cond(holds_ids, lambda: move_as(True), lambda: move_as(False))
         else:
             moved = move_as(True)

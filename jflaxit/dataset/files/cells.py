@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from jflaxit.dataset.files.table import Column, Table
+from jflaxit.errors import DataError
 
 _GAPS = ("", "?", "-", ".", "NA", "N/A", "#N/A", "NaN", "NULL", "None")
 MISSING = frozenset({*_GAPS, *map(str.lower, _GAPS), *map(str.upper, _GAPS), "Null", "Nan"})
@@ -31,6 +33,7 @@ _MULTIPLES = ("k", "K", "M", "B", "bn", "mn")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
 _YEAR_LAST = re.compile(r"(\d\d?[-/. ](\d\d?|[^\W\d]{3,9})[-/. ]|[^\W\d]{3,9}\.? \d\d?, )(\d\d){1,2}\b")
 _TABLE_MARKS: WeakKeyDictionary[Table, str | None] = WeakKeyDictionary()
+_NUMBER_COLUMNS: WeakKeyDictionary[Table, list[int]] = WeakKeyDictionary()
 
 
 class _Quantity(NamedTuple):
@@ -148,15 +151,24 @@ def _proven_mark(quantities: Iterable[_Quantity | None]) -> str | None:
     return votes.most_common(1)[0][0] if votes else None
 
 
+def limit_mark_to(table: Table, names: Iterable[Column]) -> None:
+    """Only these columns may show the file's decimal mark. In another, 1,2 may be a list of tags."""
+    if table not in _NUMBER_COLUMNS:
+        _NUMBER_COLUMNS[table] = []
+        for name in names:
+            with suppress(DataError):  # A column that is needed is reported when it is read.
+                _NUMBER_COLUMNS[table].append(table.position(name))
+
+
 def _table_mark(table: Table) -> str | None:
     """The mark on which a file's columns agree. One program wrote them all."""
     if table.separator is None:
         return None
     if table not in _TABLE_MARKS:
-        marks = {
-            _proven_mark(_quantity(cell.strip()) for cell in cells[:_CELLS_FOR_MARK])
-            for cells in table.columns
-        }
+        columns = (table.columns[at] for at in _NUMBER_COLUMNS.get(table, range(len(table.columns))))
+        samples = ([cell.strip() for cell in cells[:_CELLS_FOR_MARK]] for cells in columns)
+        numbers = ([_quantity(cell) for cell in cells if cell not in MISSING] for cells in samples)
+        marks = {_proven_mark(each) for each in numbers if all(each)}
         marks -= {None, table.separator}  # A quoted "1,2" between commas is as likely a list as a number.
         _TABLE_MARKS[table] = marks.pop() if len(marks) == 1 else None
     return _TABLE_MARKS[table]

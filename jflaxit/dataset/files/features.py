@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from jflaxit.dataset.files.cells import column_kind, has_decimal_commas, read_dates, read_numbers
+from jflaxit.dataset.files.cells import (
+    column_kind,
+    has_decimal_commas,
+    limit_mark_to,
+    read_dates,
+    read_numbers,
+)
 from jflaxit.dataset.files.labels import mostly_differ, spelling_key
 from jflaxit.dataset.files.table import Column, Table, read_table
 from jflaxit.errors import DataError
@@ -42,6 +48,7 @@ class FeatureEncoder:
     def __call__(self, table: Any) -> np.ndarray:
         """The float32 features of a file or DataFrame. Its columns may come in any order."""
         table = self._placed(table if isinstance(table, Table) else self.read(table))
+        limit_mark_to(table, [column["name"] for column in self.columns if column["kind"] == "number"])
         return np.hstack([_encode(column, self._values(table, column)) for column in self.columns])
 
     def read(self, source: Any) -> Table:

@@ -10,7 +10,14 @@ import numpy as np
 
 from jflaxit.dataset import augment, copies
 from jflaxit.dataset.files.base import FileDataset
-from jflaxit.dataset.files.images import Size, StrPath, check_channels, height_and_width, read_image
+from jflaxit.dataset.files.images import (
+    Size,
+    StrPath,
+    check_channels,
+    height_and_width,
+    read_image,
+    refuse_turned_apart,
+)
 from jflaxit.dataset.pixels import to_signed_unit
 from jflaxit.errors import ConfigError, JflaxitError
 
@@ -97,7 +104,10 @@ class ImageFiles:
     def _decode(self, pictures: Pictures, index: int) -> np.ndarray:
         row = self._rows[index]
         try:
-            return read_image(pictures.paths[row], self._size, pictures.channels, half=pictures.half)
+            pixels = read_image(pictures.paths[row], self._size, pictures.channels, half=pictures.half)
+            if pictures is not self._pictures[0] and not pictures.half:
+                refuse_turned_apart(self._pictures[0].paths[row], pictures.paths[row])
+            return pixels
         except JflaxitError as error:
             if pictures.where is None:
                 raise
@@ -120,11 +130,14 @@ class ImageDataset(FileDataset):
             raise ConfigError(f"cache_mb must be 0 or more, but is {cache_mb!r}.")
         self.size, self.channels, self.cache_mb = height_and_width(size), channels, cache_mb
 
+    def _copies(self, pictures: list[Pictures]) -> np.ndarray | None:
+        return copies.in_files(pictures[0].paths)
+
     def _set_samples(self, found: dict[str, Samples]) -> None:
         """Make the splits. They share the budget, and training comes first."""
         count = {split: len(pictures[0].paths) for split, (pictures, _) in found.items()}
-        (inputs, *_), labels = found["train"]
-        held = self._hold_out(count["train"], labels, "valid" in found, lambda: copies.in_files(inputs.paths))
+        training, labels = found["train"]
+        held = self._hold_out(count["train"], labels, "valid" in found, lambda: self._copies(training))
         parts = {split: (*found["train"], rows) for split, rows in held.items()}
         parts |= {split: (*found[split], np.arange(count[split])) for split in found if split != "train"}
         budget = self.cache_mb * 2**20

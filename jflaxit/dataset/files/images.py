@@ -6,7 +6,7 @@ from numbers import Integral
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from jflaxit.errors import ConfigError, DataError, MissingDataError
 
@@ -63,6 +63,19 @@ def height_and_width(size: Size) -> tuple[int, int]:
 def check_channels(channels: int) -> None:
     if channels not in (1, 3):
         raise ConfigError(f"channels must be 1 (grey) or 3 (RGB), but is {channels!r}.")
+
+
+def refuse_turned_apart(first: StrPath, second: StrPath) -> None:
+    """A pair whose stored pixels line up, but of which a viewer lays only one on its side."""
+    with Image.open(first, formats=_FORMATS) as one, Image.open(second, formats=_FORMATS) as other:
+        # PNG's reader would decode the whole file to look for EXIF data after the pixels.
+        tags = (Image.Image.getexif(file).get(ExifTags.Base.Orientation) for file in (one, other))
+        is_one_turned = sum(tag in (5, 6, 7, 8) for tag in tags) == 1
+        if is_one_turned and (one.width - one.height) * (other.width - other.height) > 0:
+            raise DataError(
+                f"Of {first} and {second}, only one is turned by its EXIF orientation, so they do not line "
+                "up. Turn the other too, or remove the tag."
+            )
 
 
 def read_image(

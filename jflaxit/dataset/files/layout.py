@@ -11,7 +11,7 @@ from jflaxit.errors import DataError
 
 _SPLIT_WORDS = {
     "train": {"train", "training"},
-    "valid": {"valid", "val", "validation", "dev"},
+    "valid": {"valid", "val", "validation", "dev", "eval"},
     "test": {"test", "testing"},
 }
 
@@ -43,29 +43,39 @@ def unwrapped(folder: StrPath, classes: Collection[str] = ()) -> str:
     return os.fspath(folder)
 
 
+def by_split(names: Collection[str]) -> dict[str, list[str]]:
+    """For each split, the names that speak of it."""
+    return {
+        split: [name for name in names if words & _words_in(name)] for split, words in _SPLIT_WORDS.items()
+    }
+
+
 def split_folders(root: StrPath, labeled: bool) -> dict[str, str]:
     """The folder of each split. Where there are none, `root` is the training split."""
     root = unwrapped(root)
     folders = image_folders(root)
-    named = {
-        split: [name for name in folders if words & _words_in(name)] for split, words in _SPLIT_WORDS.items()
-    }
+    named = by_split(folders)
     others = sorted(set(folders).difference(*named.values()))
     held_out = named["valid"] + named["test"]
     if labeled:  # Beside "bus" and "car", a folder of photos called "train" is a class.
         nested = any(_holds_classes(folders[name]) for name in named["train"] + held_out)
         has_splits = nested or (named["train"] and held_out and not others)
     else:
-        has_splits = named["train"] and held_out
+        # "test tubes" may be a subject, but a folder called just "test" is not to be trained on.
+        is_plain = any(len(_words_in(name) - {""}) == 1 for name in held_out)
+        has_splits = is_plain or (named["train"] and held_out)
     if not has_splits:
         return {"train": root}
     if not named["train"] or not held_out or any(len(names) > 1 for names in named.values()):
         raise DataError(
             f"It is unclear which of the folders {sorted(folders)} in {root} are splits. Keep one each of "
-            "train, valid and test there, or pass the folder that holds the training classes."
+            "train, valid and test there, "
+            "with all images in them, or pass the folder of the training images."
         )
     if others:
         warnings.warn(f"{root}: the folders {others} are not splits, and are left out.", stacklevel=2)
+    if loose := loose_images(root):
+        warnings.warn(f"{root}: {len(loose)} image(s) lie beside the splits, and are left out.", stacklevel=2)
     return {split: folders[names[0]] for split, names in named.items() if names}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jflaxit.dataset import copies
 from jflaxit.dataset.files.base import TableDataset
-from jflaxit.dataset.files.cells import column_kind, read_numbers
+from jflaxit.dataset.files.cells import column_kind, limit_mark_to, read_numbers
 from jflaxit.dataset.files.features import FeatureEncoder, is_identifier, scale_of
 from jflaxit.dataset.files.labels import MOST_NUMBERED_CLASSES, class_ids, find_classes
 from jflaxit.dataset.files.table import Column, Table
@@ -65,7 +65,6 @@ class NumericTable(TableDataset):
     def build_datasets(self) -> None:
         tables = self._read_tables([self.label, *self._features])
         main = tables["train"]
-        self.task = self.task or self._infer_task(main)
 
         def own(names: Sequence[Column]) -> list[Column]:
             return [main.names[main.position(name)] for name in names]
@@ -73,8 +72,11 @@ class NumericTable(TableDataset):
         # A column without a name is the index that pandas wrote.
         unwanted = {"", *own([self.label, *self._ignore])}
         names = [name for name in own(self._features) or main.names if name not in unwanted]
-        # A copy of a row may have been given an id of its own.
         kept = own(self._categorical)
+        for table in tables.values():
+            limit_mark_to(table, [self.label, *(name for name in names if name not in kept)])
+        self.task = self.task or self._infer_task(main)
+        # A copy of a row may have been given an id of its own.
         compared = (main.text(name) for name in names if name in kept or not is_identifier(main, name))
         find_copies = functools.partial(copies.in_table, len(main), compared)
         if self.task == "classification":

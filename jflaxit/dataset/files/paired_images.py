@@ -3,11 +3,15 @@
 import os
 import unicodedata
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from jflaxit.dataset import copies
 from jflaxit.dataset.files.image_store import CACHE_MB, ImageDataset, Pictures, Samples
-from jflaxit.dataset.files.images import Size, StrPath, check_channels
-from jflaxit.dataset.files.layout import all_images, image_folders, split_folders
+from jflaxit.dataset.files.images import Size, StrPath, check_channels, read_image
+from jflaxit.dataset.files.layout import all_images, by_split, image_folders, split_folders
 from jflaxit.errors import ConfigError, DataError, MissingDataError
 
 
@@ -48,6 +52,7 @@ class PairedImages(ImageDataset):
 
     def build_datasets(self) -> None:
         if self._has_sides(self.root):
+            self._refuse_splits_beside_the_sides()
             inputs, targets = (split_folders(os.path.join(self.root, side), False) for side in self.sides)
             if inputs.keys() != targets.keys():
                 raise DataError(f"The inputs have the splits {list(inputs)}, the targets {list(targets)}.")
@@ -55,6 +60,25 @@ class PairedImages(ImageDataset):
         else:
             folders = split_folders(self.root, labeled=False)
             self._set_samples({split: self._samples_in(folder) for split, folder in folders.items()})
+
+    def _refuse_splits_beside_the_sides(self) -> None:
+        folders = image_folders(self.root)
+        for name in chain(*by_split(folders).values()):
+            if self._has_sides(folders[name]):
+                raise DataError(
+                    f"{self.root} holds the folders {self.sides} both by themselves and in {name}. Put every "
+                    "pair of them into a folder for its split: train, valid or test."
+                )
+
+    def _copies(self, pictures: list[Pictures]) -> np.ndarray | None:
+        """A target that training has seen, with other noise on its input, is as much a copy."""
+        inputs, targets = pictures
+        groups = None if targets.half else copies.in_files(targets.paths)
+        if groups is not None:
+            commonest = groups == np.bincount(groups).argmax()
+            if not np.ptp(read_image(targets.paths[commonest.argmax()], self.size), (0, 1)).any():
+                groups[commonest] = np.flatnonzero(commonest)  # Empty masks give nothing away.
+        return copies.in_either(copies.in_files(inputs.paths), groups)
 
     def _has_sides(self, folder: StrPath) -> bool:
         return all(os.path.isdir(os.path.join(folder, side)) for side in self.sides)

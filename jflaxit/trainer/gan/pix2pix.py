@@ -2,13 +2,14 @@
 
 from jflaxit.trainer.base import Metrics
 from jflaxit.trainer.gan.sup_gan import SupGanTrainer
+from jflaxit.trainer.run.best import direction_of, words_in
 
-_PAIRED_METRICS = ("L1", "L2", "MAE", "MSE", "RMSE", "PSNR", "SSIM")
+_PAIRED_METRICS = {"l1", "l2", "mae", "mse", "rmse", "psnr", "ssim"}
 
 
 class Pix2pixGanTrainer(SupGanTrainer):
     """A batch is `(input, ground_truth)`. Each epoch shows the fakes of the same inputs."""
 
     def _default_monitor(self, metrics: Metrics) -> str | None:
-        paired = (key for key in metrics if key.upper() in _PAIRED_METRICS)
+        paired = (key for key in metrics if direction_of(key) and words_in(key) & _PAIRED_METRICS)
         return super()._default_monitor(metrics) or next(paired, None)

@@ -4,10 +4,12 @@ import copy
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jflaxit.dataset import DataLoader
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.sources import Indexed
-from jflaxit.trainer.previews import images_in, preview_batch, range_of
+from jflaxit.trainer.previews import images_in, range_of
 
 if TYPE_CHECKING:
     from jflaxit.assessment import FeatureExtractor
@@ -19,6 +21,8 @@ class FidScoring:
         self._extractor: Any = None
         self._real: Any = None
         self._real_made_for: Any = None
+        self._scaled_loader: Any = None
+        self._scale: tuple[float, float] | None = None
 
     def extractor_for(self, given: Any) -> FeatureExtractor:
         """Kept between scores, so that a network in it is compiled once."""
@@ -45,18 +49,30 @@ class FidScoring:
         # Inception is slow and never changes. Another extractor may be a network that is being trained.
         wanted = (loader, extractor, limit)
         if wanted != self._real_made_for or not isinstance(extractor, InceptionExtractor):
+            if loader is not self._scaled_loader:
+                with trainer._evaluating():
+                    self._scaled_loader, self._scale = loader, _range_in(batches("ground_truth"), limit)
             with trainer._evaluating():
-                trainer._engine.step(trainer._forward, preview_batch(data))
-                real = images_in(trainer.ground_truth)
-                scale = None if real is None else range_of(real)
                 self._real = feature_statistics(
-                    batches("ground_truth"), extractor, value_range=scale, max_samples=limit
+                    batches("ground_truth"), extractor, value_range=self._scale, max_samples=limit
                 )
             self._real_made_for = wanted
         # Each evaluation starts with the same keys, so every score is of the same noise.
         with trainer._evaluating():
             score = FID_score(batches("fake"), self._real, max_samples=limit)
         return {score.name: float(score)}
+
+
+def _range_in(batches: Iterator[Any], limit: int) -> tuple[float, float] | None:
+    """That of the first `limit` images. A few bright ones alone would pass for [0, 1]."""
+    extremes, count = [], 0
+    for batch in batches:
+        if (images := images_in(batch)) is None:
+            return None
+        extremes += [np.min(images), np.max(images)]
+        if (count := count + len(images)) >= limit:
+            break
+    return range_of(np.array(extremes))
 
 
 def _in_a_fixed_random_order(loader: DataLoader) -> DataLoader:

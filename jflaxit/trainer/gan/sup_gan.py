@@ -50,6 +50,8 @@ class SupGanTrainer(SupTrainer):
     ) -> None:
         self.netG, self.netD = checked_part("netG", netG, Model), checked_part("netD", netD, Model)
         self.optG, self.optD = checked_part("optG", optG, Optimizer), checked_part("optD", optD, Optimizer)
+        if optG.params.models == [netD] and optD.params.models == [netG] != [netD]:
+            raise ConfigError("optG trains netD and optD trains netG. The order is netG, netD, optG, optD.")
         self.datasets = checked_part("datasets", datasets, DataLoadersFactory)
         self.fake: Any = None
         self._fid = FidScoring()

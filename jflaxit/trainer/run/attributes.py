@@ -42,8 +42,9 @@ class Attributes:
         self._lost: set[str] = set()
         #: The part of that which differs from the constructor's now, and which training reads.
         self._needed: set[str] = set()
-        #: After a resume, what has to be changed again before the next step.
+        #: After a resume, what has to be set again before the next step.
         self._owed: set[str] = set()
+        trainer._awaited = self._owed
         self._initial_settings = self._settings()
         self._changed: set[str] = set()
         self._changed_settings: set[str] = set()

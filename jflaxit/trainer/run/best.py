@@ -14,9 +14,13 @@ _DIRECTIONS = {
 }
 
 
+def words_in(name: str) -> set[str]:
+    return set(re.split(r"[^a-z0-9]+", name.lower()))
+
+
 def direction_of(name: str) -> str | None:
     """Which of "max" and "min" is better, where the words of a metric's name leave no doubt."""
-    words = set(re.split(r"[^a-z0-9]+", name.lower()))
+    words = words_in(name)
     directions = [direction for direction, known in _DIRECTIONS.items() if any(map(known.fullmatch, words))]
     return directions[0] if len(directions) == 1 and not words & {"neg", "negative", "minus"} else None
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from jflaxit.checkpoint import Snapshot
@@ -100,7 +101,7 @@ class Session:
             self.folder.files.mark(event)
 
     def _take_folder(self, resume: bool, overwrite: bool, held: ExitStack) -> str:
-        if self._trainer.logdir != self.folder.logdir:
+        if Path(self._trainer.logdir) != Path(self.folder.logdir):
             raise ConfigError(
                 f"This trainer was built for the logdir {self.folder.logdir}, and cannot move to "
                 f"{self._trainer.logdir}. Pass that to the constructor of a new one."

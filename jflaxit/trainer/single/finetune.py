@@ -1,5 +1,6 @@
 """`FineTuneTrainer`: a classifier whose pretrained backbone is held at first, then has a rate of its own."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from flax import nnx
@@ -10,6 +11,11 @@ from jflaxit.model.binding import dotted
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import checked_part
 from jflaxit.trainer.single.classification import ClassificationTrainer
+
+
+def _holders(parameters: Iterable[Any]) -> set[tuple]:
+    """The paths of the modules that hold any of them, at whatever depth."""
+    return {member.path[:end] for member in parameters for end in range(len(member.path))}
 
 
 class FineTuneTrainer(ClassificationTrainer):
@@ -49,11 +55,14 @@ class FineTuneTrainer(ClassificationTrainer):
 
     def _hold_statistics(self) -> None:
         """A frozen BatchNorm must not learn through its statistics either. The user's own `eval()` stays."""
-        trained = {member.path[:-1] for opt in self._optimizers.values() for member in opt.params.members}
+        trained = _holders(member for opt in self._optimizers.values() for member in opt.params.members)
+        with_parameters = _holders(self.net.parameters().members)
         held = []
         for path, layer in nnx.iter_modules(self.net.module):
             name = dotted(path)
             if isinstance(layer, nnx.BatchNorm) and (name in self._held or not layer.use_running_average):
+                while path and path not in with_parameters:  # Without scale and bias, as its block.
+                    path = path[:-1]
                 layer.use_running_average = path not in trained
                 held += [name] * layer.use_running_average
         self._held = held

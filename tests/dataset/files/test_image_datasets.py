@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -204,3 +205,35 @@ def test_a_copy_of_the_set_among_its_classes_is_refused(pets, paint):
     paint("pets/cat/0.png"), paint("pets/dog/0.png")
     with pytest.raises(DataError, match="which are classes beside it too"):
         ImageFolder(pets)
+
+
+@pytest.mark.parametrize("held_out", ["{side}/test", "val/{side}"])
+def test_held_out_pairs_beside_loose_ones_are_refused(tmp_path, paint, held_out):
+    for side in ("input", "target"):
+        paint(f"{side}/a.png"), paint(f"{held_out.format(side=side)}/b.png")
+    with pytest.raises(DataError, match=r"train, valid (and|or) test"):
+        PairedImages(tmp_path)
+
+
+def test_pairs_with_equal_targets_stay_on_one_side_unless_those_are_blank(tmp_path, paint):
+    for index in range(60):
+        paint(f"input/{index}.png", index)
+        pixels = np.arange(120).reshape(10, 12) + index // 2 if index < 40 else np.zeros((10, 12))
+        Image.fromarray(np.uint8(pixels)).save(paint(f"target/{index}.png"))
+    data = PairedImages(tmp_path, valid_size=0.4)
+    train, valid = (
+        {int(Path(path).stem) for path in part.paths} for part in (data.dataset_train, data.dataset_valid)
+    )
+    assert {index // 2 for index in train} & {index // 2 for index in valid} <= set(range(20, 30))
+    assert max(train) >= 40 and max(valid) >= 40
+
+
+def test_a_pair_of_which_only_one_is_turned_is_refused(tmp_path, paint):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (12, 10)).save(paint("input/a.jpg"), exif=exif)
+    target = paint("target/a.png")
+    with pytest.raises(DataError, match="only one is turned"):
+        PairedImages(tmp_path, size=4, valid_size=0).dataset_train[0]
+    Image.new("RGB", (10, 12)).save(target)
+    assert PairedImages(tmp_path, size=4, valid_size=0).dataset_train[0][1].shape == (4, 4, 3)

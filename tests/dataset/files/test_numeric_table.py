@@ -210,3 +210,12 @@ def test_columns_without_names_keep_their_places_when_the_label_is_left_out(writ
 def test_targets_of_any_size_have_a_scale(scale):
     data = NumericTable({"x": [1, 2], "label": [scale, 3 * scale]}, task="regression", valid_size=0)
     assert data.target_std == pytest.approx(scale, rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("option", ["ignore", "categorical"])
+def test_a_list_of_tags_does_not_make_a_decimal_point_a_separator_of_thousands(write, option):
+    path = write("height\ttags\tlabel\n1.757\t1,2\t2.125\n1.650\t3\t1.500\n")
+    data = NumericTable(path, valid_size=0, **{option: ["tags"]})
+    assert data.dataset_train[1].ravel().tolist() == [2.125, 1.5]
+    np.testing.assert_allclose(data.preprocessor(path), data.dataset_train[0])
+    assert data.preprocessor.columns[0]["mean"] == pytest.approx(1.7035)
