@@ -27,12 +27,7 @@ class Lowering:
             jaxpr = jax.make_jaxpr(partial(fastcpu.evaluate, jaxpr))(*jaxpr.in_avals)
         if self.precision == "bfloat16":
             # A CPU has no routine for 16-bit convolutions, so rounding their operands would only cost time.
-            narrowed = partial(
-                evaluate_in_bfloat16,
-                jaxpr,
-                with_convolutions=not is_for_cpu,
-                on_cpu=placement.devices[0].platform == "cpu",
-            )
+            narrowed = partial(evaluate_in_bfloat16, jaxpr, with_convolutions=not is_for_cpu)
             jaxpr = jax.make_jaxpr(narrowed)(*jaxpr.in_avals)
         return jaxpr
 

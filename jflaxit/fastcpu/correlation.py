@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jax import lax
 
-from jflaxit.fastcpu.sums import sum_of_rows
 from jflaxit.fastcpu.windows import TERMS, Axis, pad, total, written_out
 
 
@@ -49,8 +48,8 @@ def correlate(rows: Axis, columns: Axis, x: jax.Array, y: jax.Array) -> jax.Arra
             for by in range(across)
         )
         sums = written_out(total(terms))
-        return sum_of_rows(sums.reshape(-1, *sums.shape[2:]))
+        return sums.reshape(-1, *sums.shape[2:]).sum(0)
 
     turns = itertools.product(range(0, columns.outputs, across), range(0, rows.span, rows.dilation))
     sums = lax.map(one_row_of_taps, np.array([*turns]))
-    return sum_of_rows(sums.reshape(-1, rows.taps, *sums.shape[1:]))
+    return sums.reshape(-1, rows.taps, *sums.shape[1:]).sum(0)

@@ -52,8 +52,7 @@ def _convolve(layer: Layer, x: jax.Array, w: jax.Array, holes: tuple[int, int] =
 def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
     """A layer with few output channels computes neighbouring columns as further channels."""
     axis = layer.columns
-    # On a colour picture, JAX 0.10 is five times slower unless there are twice as many.
-    most = min(max((2 * CHANNELS if layer.before == 3 else CHANNELS) // layer.after, 1), axis.outputs)
+    most = min(max(CHANNELS // layer.after, 1), axis.outputs)
     count = max(n for n in range(1, most + 1) if axis.outputs % n == 0)
     count = count if count * layer.after > VECTOR else most  # Worth a few columns too many.
     if count == 1 or axis.dilation > 1:

@@ -14,7 +14,8 @@ from jax.extend import core
 
 from jflaxit.equations import Equations, downstream, inputs_of, outputs_of, read, run, variables
 from jflaxit.fastcpu.graph import Graph, Replacement
-from jflaxit.fastcpu.transposing import transposed
+from jflaxit.fastcpu.recurrent import with_prepared_weights
+from jflaxit.fastcpu.scans import Scan, with_fewer_rows
 
 _SUMS, _RESHAPES = ("add", "add_any"), ("transpose", "reshape")
 # What is newly kept for all steps may be this large, or as large as what the scan keeps already.
@@ -25,20 +26,10 @@ def _size(atoms: Any) -> int:
     return sum(atom.aval.size for atom in atoms)
 
 
-def _count_stacked(outer: Any, inner: Any) -> int:
-    # JAX's releases differ in how a scan's parameters say this.
-    return sum(whole.aval.ndim > part.aval.ndim for whole, part in zip(outer, inner, strict=True))
-
-
-class _Loop:
+class _Loop(Scan):
     def __init__(self, equation: core.JaxprEqn) -> None:
-        self.options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
-        body = self.body = equation.params["jaxpr"].jaxpr
-        carried = len(body.outvars) - _count_stacked(equation.outvars, body.outvars)
-        end = len(body.invars) - _count_stacked(equation.invars, body.invars)
-        self.fixed, self.rows = body.invars[: end - carried], body.invars[end:]
-        self.carry = dict(zip(body.invars[end - carried : end], body.outvars, strict=False))
-        self.results = body.outvars[carried:]
+        super().__init__(equation)
+        body = self.body
         self._uses = Counter(
             variables([*(atom for each in body.eqns for atom in each.invars), *body.outvars])
         )
@@ -61,6 +52,10 @@ class _Loop:
         self.sums = dict(
             filter(None, (self._sum(each) for each in products if not self._reads(each, self.fixed)))
         )
+        # The gradient of a bias sums what a weight's gradient needs to be kept anyway.
+        kept = inputs_of([path[0] for path in self.sums.values()])
+        totals = (each for each in body.eqns if each.primitive is lax.reduce_sum_p)
+        self.sums |= filter(None, (self._sum(each) for each in totals if self._reads(each, kept)))
         moved = {*map(id, self.before), *last, *(id(each) for path in self.sums.values() for each in path)}
         self.inside = [each for each in body.eqns if id(each) not in moved]
         later = [
@@ -116,29 +111,18 @@ def _for_all_steps(loop: _Loop, equations: Equations, fixed: dict, rows: dict) -
 
 
 def _summed_over_steps(loop: _Loop, total: core.Var, start: jax.Array, rows: dict) -> jax.Array:
-    product, *path = loop.sums[total]
-    params = product.params
-    contracted, batch = (
-        [[axis + 1 for axis in axes] for axes in pair] for pair in params["dimension_numbers"]
-    )
-    numbers: Any = [[0, *axes] for axes in contracted], batch
-    left, right = read(product.invars, rows)
-    summed = lax.dot_general(left, right, numbers, params["precision"], params["preferred_element_type"])
-    return run(loop.body, path, {product.outvars[0]: summed, total: start})[loop.carry[total]]
-
-
-def _with_upright_weight(equation: core.JaxprEqn, fixed: dict) -> core.JaxprEqn:
-    """A product with a transposed weight would transpose it at every step. This adds that to `fixed`."""
-    if equation.primitive is not lax.dot_general_p or equation.invars[1] not in [*fixed]:
-        return equation
-    weight: Any = equation.invars[1]
-    (left, right), batch = equation.params["dimension_numbers"]
-    if (fixed[weight].ndim, right, batch) != (2, (1,), ((), ())):
-        return equation
-    upright = core.Var(weight.aval.update(shape=weight.aval.shape[::-1]))
-    fixed[upright] = transposed(fixed[weight])
-    params = equation.params | {"dimension_numbers": ((left, (0,)), batch)}
-    return equation.replace(invars=[equation.invars[0], upright], params=params)
+    first, *path = loop.sums[total]
+    params, operands = first.params, read(first.invars, rows)
+    if first.primitive is lax.reduce_sum_p:
+        summed = lax.reduce_sum(operands[0], (0, *(axis + 1 for axis in params["axes"])))
+    else:
+        contracted, batch = (
+            [[axis + 1 for axis in axes] for axes in pair] for pair in params["dimension_numbers"]
+        )
+        numbers: Any = [[0, *axes] for axes in contracted], batch
+        left, right = operands
+        summed = lax.dot_general(left, right, numbers, params["precision"], params["preferred_element_type"])
+    return run(loop.body, path, {first.outvars[0]: summed, total: start})[loop.carry[total]]
 
 
 def _compute(loop: _Loop, *operands: jax.Array) -> list[jax.Array]:
@@ -146,7 +130,7 @@ def _compute(loop: _Loop, *operands: jax.Array) -> list[jax.Array]:
     fixed, rows = ({var: values[var] for var in part} for part in (loop.fixed, loop.rows))
     rows |= _for_all_steps(loop, loop.before, fixed, rows)
     carried, names = [var for var in loop.carry if var not in loop.sums], list(rows)
-    inside = [_with_upright_weight(equation, fixed) for equation in loop.inside]
+    inside = with_prepared_weights(loop.inside, fixed)
 
     def step(carry: list, row: list) -> tuple[list, list]:
         known = fixed | dict(zip([*carried, *names], [*carry, *row], strict=True))
@@ -161,9 +145,11 @@ def _compute(loop: _Loop, *operands: jax.Array) -> list[jax.Array]:
     return [*read(loop.carry, last), *read(loop.results, rows)]
 
 
-def scan(equation: core.JaxprEqn, _: Graph) -> Replacement | None:
+def scan(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     if equation.effects or equation.params["jaxpr"].jaxpr.constvars:
         return None
+    if fewer := with_fewer_rows(equation, graph):
+        return fewer
     loop = _Loop(equation)
     # A result that is the same at every step has no row to be read from.
     is_usual = all(not isinstance(atom, core.Literal) and atom not in loop.fixed for atom in loop.results)

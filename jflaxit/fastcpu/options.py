@@ -5,14 +5,10 @@ from typing import Any
 
 from jax.extend import core
 
-# By default XLA uses only half of an AVX-512 register, and that of JAX 0.10 drops the barriers that the
-# forms rely on before it fuses.
-_WITH_LOOP_KERNELS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
-#: Right for any program. XLA would compile a loop without a large product as one kernel, which JAX 0.10
-#: cannot do if it holds a barrier, and JAX 0.12 runs on one core however large it is.
-COMPILER_OPTIONS = _WITH_LOOP_KERNELS | {
-    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"
-}
+# By default XLA uses only half of an AVX-512 register.
+_WITH_LOOP_KERNELS = {"xla_cpu_prefer_vector_width": 512}
+#: Right for any program. XLA would compile a loop without a large product as one kernel, on one core.
+COMPILER_OPTIONS = _WITH_LOOP_KERNELS | {"xla_disable_hlo_passes": "small-while-loop-hoisting"}
 _LARGE_OPERAND = 1024
 
 

@@ -11,22 +11,11 @@ from jax import lax
 from jax.extend import core
 
 from jflaxit.fastcpu.graph import Graph, Order, Replacement
-from jflaxit.fastcpu.stacks import exact_product
 from jflaxit.fastcpu.windows import total, written_out
 
 # A smaller array stays in the nearest caches.
 _MIN_SIZE = 1 << 16
-_FEW_TERMS, _SHORT_AXIS, _LONG_ROW = 4, 32, 1 << 14
-
-
-def sum_of_rows(x: jax.Array, axes: int = 1) -> jax.Array:
-    """Over the first `axes`. If the rest is long, JAX 0.10 takes fifty times as long as for a product."""
-    rows = x.reshape(math.prod(x.shape[:axes]), -1)
-    if rows.shape[1] < _LONG_ROW or len(rows) == 1:
-        return x.sum(range(axes))
-    # XLA would turn the product with a single row back into a sum.
-    ones = written_out(jnp.ones((2, len(rows)), x.dtype))
-    return written_out(exact_product("tr,rc->tc", ones, rows))[0].reshape(x.shape[axes:])
+_FEW_TERMS, _SHORT_AXIS = 4, 32
 
 
 def _made_by(primitive: core.Primitive, atom: Any, graph: Graph) -> list[Any]:
@@ -77,8 +66,6 @@ def reduce_sum(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     last = len(shape) - 1
     if last not in axes and 1 < math.prod(shape[axis] for axis in axes) <= _FEW_TERMS:
         return Replacement(functools.partial(_of_slices, axes), [summed])
-    if sorted(axes) == [*range(len(axes))] and math.prod(shape[len(axes) :]) >= _LONG_ROW:
-        return Replacement(functools.partial(sum_of_rows, axes=len(axes)), [summed])
     if last in axes and last - 1 not in axes and len(axes) > 1 and shape[-1] < _SHORT_AXIS:
         return Replacement(functools.partial(_by_channel_first, axes), [summed])
 

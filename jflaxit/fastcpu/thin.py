@@ -4,13 +4,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jflaxit.fastcpu import patches
 from jflaxit.fastcpu.correlation import correlate
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase
 from jflaxit.fastcpu.turns import Arrays, Results, images_at_once, in_turns
-from jflaxit.fastcpu.windows import VECTOR, join_phases, pad, stored_if_long, taps, total, written_out
+from jflaxit.fastcpu.windows import (
+    VECTOR,
+    join_phases,
+    pad,
+    stored_if_long,
+    taps,
+    taps_along,
+    total,
+    written_out,
+)
 
-_ELEMENTS_AT_ONCE = 1 << 21
+_ELEMENTS_AT_ONCE, _BLOCK_POSITIONS = 1 << 21, 512
 
 
 def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
@@ -35,12 +43,22 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
     return written_out(join_phases(x.transpose(3, 4, 0, 5, 1, 2), layer.axes))
 
 
+def _by_blocks(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
+    """A product for each few images, which any core may take. Their patches are copied along the rows."""
+    least = -(-_BLOCK_POSITIONS * layer.batch // layer.positions)
+    images = next((n for n in range(least, layer.batch) if layer.batch % n == 0), layer.batch)
+    x = x.reshape(-1, images, *x.shape[1:]).transpose(0, 4, 1, 2, 3)
+    x = jnp.stack(taps_along(x, 4, layer.columns), 1)
+    x = jnp.stack(taps_along(x, 4, layer.rows), 1).reshape(len(x), layer.taps * layer.before, -1)
+    return written_out(x @ y.reshape(len(x), -1, layer.after)).sum(0).reshape(layer.kernel_shape)
+
+
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     if layer.after == VECTOR:  # XLA's product runs at half speed where a result's row is a single vector.
         return correlate(*layer.plane, x.swapaxes(2, 3)[..., None], y[:, :, None]).swapaxes(1, 2)
 
     def compute(few: Layer, arrays: Arrays) -> Results:
-        return {"kernel_gradient": patches.kernel_gradient(few, **arrays)}
+        return {"kernel_gradient": _by_blocks(few, **arrays)}
 
     aim = max(_ELEMENTS_AT_ONCE * layer.batch // (layer.positions * layer.taps * layer.before), 1)
     return in_turns(compute, layer, images_at_once(layer.batch, aim), {"x": x, "y": y})["kernel_gradient"]

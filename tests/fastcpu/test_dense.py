@@ -11,6 +11,7 @@ from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradie
 @pytest.mark.parametrize(
     ("inputs", "kernel"),
     [((40, 3), (3, 5)), ((4, 9, 5), (5, 3)), ((4, 9, 3), (3, 2, 4)), ((40, 3), (3,)), ((8, 3), (3, 20))]
+    + [((512, 3), (3, 5)), ((7, 150, 6), (6, 4)), ((521, 3), (3, 5))]
     + [((*rows, 128), (128, 512)) for rows in [(), (1,), (2, 3)]],
 )
 def test_a_dense_layer_has_xlas_gradients(inputs, kernel):

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from jflaxit.fastcpu import loops
+from jflaxit.fastcpu import loops, recurrent
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 
@@ -17,22 +19,56 @@ def products_in_loops(function, *args):
     ]
 
 
-@pytest.mark.parametrize(
-    ("cell", "recurrent"),
-    [(nnx.OptimizedLSTMCell, 1), (nnx.GRUCell, 1), (nnx.SimpleCell, 1), (nnx.LSTMCell, 4)],
-)
-def test_only_the_recurrent_products_of_flaxs_cells_stay_in_the_loop(cell, recurrent):
-    graph, shapes, others = nnx.split(nnx.eval_shape(lambda: cell(3, 4, rngs=nnx.Rngs(0))), nnx.Param, ...)
+@pytest.fixture
+def always_stacked(monkeypatch):
+    monkeypatch.setattr(recurrent, "_WORTH_SHARING", 0)
+
+
+def unrolled(cell, width):
+    """A Flax cell over five steps with its gradients, and operands for that."""
+    graph, shapes, others = nnx.split(
+        nnx.eval_shape(lambda: cell(3, width, rngs=nnx.Rngs(0))), nnx.Param, ...
+    )
     shapes, structure = jax.tree.flatten(shapes)
 
     @with_gradients
     def layer(x, *weights):
-        step, zeros = nnx.merge(graph, jax.tree.unflatten(structure, weights), others), jnp.zeros((2, 4))
+        step, zeros = nnx.merge(graph, jax.tree.unflatten(structure, weights), others), jnp.zeros((2, width))
         return lax.scan(lambda *args: step(*args), (zeros, zeros) if "LSTM" in cell.__name__ else zeros, x)[1]
 
-    operands = normal((5, 2, 3)), *(normal(each.shape) / (2 + at) for at, each in enumerate(shapes))
+    return (
+        layer,
+        normal((5, 2, 3)),
+        *(normal(each.shape) / (width / 2 + at) for at, each in enumerate(shapes)),
+    )
+
+
+CELLS = {nnx.OptimizedLSTMCell: 1, nnx.GRUCell: 1, nnx.SimpleCell: 1, nnx.LSTMCell: 4}
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_only_the_recurrent_products_of_flaxs_cells_stay_in_the_loop(cell):
+    assert_equal_to_xla(*unrolled(cell, 4))
+    assert products_in_loops(*unrolled(cell, 4)) == [CELLS[cell]] * 2
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_the_recurrent_products_become_one_stack(cell, always_stacked):
+    layer, *operands = unrolled(cell, 64)
     assert_equal_to_xla(layer, *operands)
-    assert products_in_loops(layer, *operands) == [recurrent] * 2
+    assert products_in_loops(layer, *operands) == [1, 1]
+    assert str(jax.make_jaxpr(fast(layer))(*operands)).count("], [1]), ([0], [0]))") == 2
+
+
+def test_the_gradients_loop_computes_the_slopes_of_the_gates_and_sums_no_bias():
+    layer, *operands = unrolled(nnx.OptimizedLSTMCell, 4)
+    plain, ours = (
+        [each for each in jax.make_jaxpr(function)(*operands).eqns if each.primitive.name == "scan"][-1]
+        for function in (layer, fast(layer))
+    )
+    rows = [sum(atom.aval.shape == (5, 2, 4) for atom in each.invars) for each in (plain, ours)]
+    assert rows[1] <= rows[0] - 5
+    assert "reduce_sum" in str(plain) and "reduce_sum" not in str(ours)
 
 
 # Each makes a new value from two earlier ones, the row and the weight.
@@ -45,6 +81,8 @@ OPERATIONS = [
     lambda a, b, x, w: a + b @ x,
     lambda a, b, x, w: a + b,
     lambda a, b, x, w: jnp.tanh(a) * b,
+    lambda a, b, x, w: jax.nn.sigmoid(a @ w) + b @ w.T,
+    lambda a, b, x, w: a + b.sum(0),
     lambda a, b, x, w: w,
     lambda a, b, x, w: x,
 ]
@@ -57,8 +95,9 @@ earlier = st.integers(0, 11)
     st.lists(earlier, min_size=4, max_size=4),
     st.booleans(),
     st.booleans(),
+    st.sampled_from([0, 1 << 20]),
 )
-def test_any_loop_has_xlas_values_and_gradients(program, picks, reverse, differentiate):
+def test_any_loop_has_xlas_values_and_gradients(program, picks, reverse, differentiate, worth_sharing):
     def loop(start, rows, w):
         def step(carry, x):
             values = list(carry)
@@ -71,7 +110,8 @@ def test_any_loop_has_xlas_values_and_gradients(program, picks, reverse, differe
         return jnp.concatenate([jnp.stack(ends), *results])
 
     operands = normal((3, 3)) / 3, normal((4, 3, 3)) / 3, jnp.cos(normal((3, 3))) / 3
-    assert_equal_to_xla(with_gradients(loop) if differentiate else lambda *args: [loop(*args)], *operands)
+    with mock.patch.object(recurrent, "_WORTH_SHARING", worth_sharing):
+        assert_equal_to_xla(with_gradients(loop) if differentiate else lambda *args: [loop(*args)], *operands)
 
 
 def test_a_loop_that_saves_memory_keeps_its_products(monkeypatch):

@@ -29,17 +29,8 @@ def test_group_normalization_has_xlas_values_and_gradient(groups):
     assert "optimization_barrier" in str(jax.make_jaxpr(fast(layer))(normal((8, 16, 16, 32))))
 
 
-@pytest.mark.parametrize(
-    ("shape", "axes", "instead"),
-    [
-        ((5, 130, 128), 0, "dot_general"),
-        ((2, 3, 1 << 14), (1, 0), "dot_general"),
-        ((32, 2, 16, 2, 32), (1, 3), "add"),
-    ],
-)
-def test_sums_of_long_rows_and_of_few_terms_are_xlas(shape, axes, instead):
-    x = normal(shape)
+def test_a_sum_of_few_terms_is_xlas():
+    x = normal((32, 2, 16, 2, 32))
     x.flat[:2] = np.inf, np.nan
-    assert_equal_to_xla(lambda x: [x.sum(axes)], x)
-    text = str(jax.make_jaxpr(fast(lambda x: x.sum(axes)))(x))
-    assert instead in text and "reduce_sum" not in text
+    assert_equal_to_xla(lambda x: [x.sum((1, 3))], x)
+    assert "reduce_sum" not in str(jax.make_jaxpr(fast(lambda x: x.sum((1, 3))))(x))

@@ -94,7 +94,7 @@ def _recolour(pixels: jax.Array, saturation: jax.Array, angle: jax.Array) -> jax
     luma = to_rgb[:, :1] @ _RGB_TO_YIQ[:1]
     quarter_turn = to_rgb[:, 1:] @ np.array([[0, -1], [1, 0]]) @ _RGB_TO_YIQ[1:]
     matrix = luma + saturation * (jnp.cos(angle) * (np.eye(3) - luma) + jnp.sin(angle) * quarter_turn)
-    # Spelled out, because XLA's CPU product of this shape is three times slower on JAX 0.10.
+    # Spelled out, so that it runs in one loop with what is around it.
     mixed = [sum(pixels[..., c] * matrix[:, None, :, row, c] for c in range(3)) for row in range(3)]
     return jnp.stack(mixed, axis=-1)
 
