@@ -1,6 +1,6 @@
 """Parts of a jaxpr: finding them, and running them by themselves."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -51,3 +51,11 @@ def upstream(equations: Equations, target: Any) -> list[core.JaxprEqn]:
             found.append(equation)
             needed.update(variables(equation.invars))
     return found[::-1]
+
+
+def nested(jaxpr: core.Jaxpr) -> Iterator[Any]:
+    """Its equations, and those of the calls, loops and branches among them."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from nested(inner)

@@ -8,30 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from jflaxit.fastcpu import stacks
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.transposing import in_row_order
 from jflaxit.fastcpu.windows import written_out
 
 _FEW_ROWS, _LARGE_KERNEL = 32, 1 << 16
-_BLOCK_ROWS, _MOST_BLOCKS = 256, 256
-
-
-def _blocks_of(rows: int, left: int, right: int) -> int:
-    """A block of rows is transposed within the cache, by any core. Its product must be smaller than it."""
-    least = max(_BLOCK_ROWS, 2 * left * right // (left + right))
-    return next((count for count in range(min(rows // least, _MOST_BLOCKS), 1, -1) if rows % count == 0), 1)
 
 
 def summed_over_rows(x: jax.Array, y: jax.Array, precision: Any = None) -> jax.Array:
     """`x.T @ y`. The left operand is copied to be transposed, so among long ones it is the narrower."""
     if min(x.shape) > y.shape[1]:
         return summed_over_rows(y, x, precision).T
-    blocks = _blocks_of(len(x), x.shape[1], y.shape[1])
-    if blocks > 1:
-        x, y = (each.reshape(blocks, -1, each.shape[1]) for each in (x, y))
-    # Otherwise XLA would exchange the operands to spare a transposition of the result.
-    product = written_out(jnp.einsum("...ra,...rb->...ab", x, y, precision=precision))
-    return product.sum(0) if blocks > 1 else product
+    return stacks.by_blocks(x, y, precision)
 
 
 def _is_worth_exchanging(rows: int, kernel: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from jflaxit.equations import nested
 from jflaxit.fastcpu.bits import random_bits
 from jflaxit.fastcpu.convolution import convolution
 from jflaxit.fastcpu.dense import dot_general
@@ -44,7 +45,7 @@ def _has_rule(equation: core.JaxprEqn, rules: Rules) -> bool:
 
 
 def has_convolution(jaxpr: core.Jaxpr) -> bool:
-    return any(_has_rule(equation, {"conv_general_dilated": convolution}) for equation in jaxpr.eqns)
+    return any(equation.primitive.name == "conv_general_dilated" for equation in nested(jaxpr))
 
 
 def _rewritten(param: Any, rules: Rules) -> Any:

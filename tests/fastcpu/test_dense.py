@@ -21,7 +21,7 @@ def test_a_dense_layer_has_xlas_gradients(inputs, kernel):
 
 
 @pytest.mark.parametrize(
-    ("rows", "before", "after"), [(64, 16, 16), (32, 12, 16), (33, 32, 16), (32, 16, 24)]
+    ("rows", "before", "after"), [(64, 16, 16), (32, 12, 16), (33, 32, 16), (32, 16, 24), (1030, 3, 5)]
 )
 def test_stacks_of_narrow_products_equal_numpys(rows, before, after):
     x, w, y = normal((3, rows, before)), normal((3, before, after)), normal((3, rows, after))
