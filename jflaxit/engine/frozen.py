@@ -18,7 +18,7 @@ from jflaxit.language import is_dict
 from jflaxit.scope import activate
 
 
-def trace_frozen(host: Watched, function: Callable, arrays: Sequence[Any]) -> tuple[core.ClosedJaxpr, Any]:
+def trace_frozen(host: Watched, function: Callable, arrays: Sequence[Any]) -> tuple[core.Jaxpr, Any]:
     """The trace of an evaluation step, whose constants hold the weights, and the shapes of its results.
 
     Its last input is an integer that chooses the random keys.

@@ -54,13 +54,12 @@ def differentiate(function: Callable, params: list[jax.Array], hook_name: str) -
     return loss, aux, (grads, reached)
 
 
-def evaluate(closed: core.ClosedJaxpr, whole_first: bool) -> list[Any]:
+def evaluate(jaxpr: core.Jaxpr, whole_first: bool) -> list[Any]:
     """Evaluate a trace that has no inputs, computing the gradients that it requests.
 
     With `whole_first` no weight is updated until the whole gradient is known, so none has to be copied.
     """
-    jaxpr = closed.jaxpr
-    values = dict(zip(jaxpr.constvars, closed.consts, strict=True))
+    values = dict(zip(jaxpr.constvars, jaxpr.consts, strict=True))
     # Markers stay out of `earlier`, so a gradient never flows through an earlier optimizer's update.
     earlier: list[core.JaxprEqn] = []
     waiting: list[core.JaxprEqn] = []

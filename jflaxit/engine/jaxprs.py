@@ -1,7 +1,6 @@
 """Questions about a trace: whether it equals another, and what it costs."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -15,31 +14,18 @@ from jflaxit.engine.values import content_of
 _COST_PER_ELEMENT = 10
 
 
-def _inner(equation: core.JaxprEqn) -> Iterator[Any]:
-    for param in equation.params.values():
-        for each in param if isinstance(param, tuple) else [param]:
-            if isinstance(each, core.Jaxpr | core.ClosedJaxpr):
-                yield each
-
-
-def _equations(jaxpr: Any) -> list[Any]:
-    return getattr(jaxpr, "jaxpr", jaxpr).eqns
-
-
-def fingerprint(jaxpr: Any) -> list[Any]:
+def fingerprint(jaxpr: core.Jaxpr) -> list[Any]:
     """The operations and the constants, which is where a value drawn while tracing would show."""
-    consts = getattr(jaxpr, "consts", None) or ()
-    marks: list[Any] = [content_of(const) for const in consts if not isinstance(const, jax.core.Tracer)]
-    for equation in _equations(jaxpr):
+    marks: list[Any] = [content_of(each) for each in jaxpr.consts if not isinstance(each, jax.core.Tracer)]
+    for equation in jaxpr.eqns:
         marks.append(equation.primitive.name)
         marks += [content_of(atom.val) for atom in equation.invars if isinstance(atom, core.Literal)]
-        marks += [fingerprint(inner) for inner in _inner(equation)]
-    outputs = getattr(jaxpr, "jaxpr", jaxpr).outvars
-    return marks + [content_of(atom.val) for atom in outputs if isinstance(atom, core.Literal)]
+        marks += [fingerprint(inner) for inner in core.jaxprs_in_params(equation.params)]
+    return marks + [content_of(atom.val) for atom in jaxpr.outvars if isinstance(atom, core.Literal)]
 
 
-def same_computation(first: core.ClosedJaxpr, second: core.ClosedJaxpr) -> bool:
-    if len(_equations(first)) != len(_equations(second)) or first.in_avals != second.in_avals:
+def same_computation(first: core.Jaxpr, second: core.Jaxpr) -> bool:
+    if len(first.eqns) != len(second.eqns) or first.in_avals != second.in_avals:
         return False
     if fingerprint(first) != fingerprint(second):
         return False
@@ -51,11 +37,11 @@ def same_computation(first: core.ClosedJaxpr, second: core.ClosedJaxpr) -> bool:
 def loop_cost(jaxpr: Any) -> float:
     """Rough operations for one pass inside a compiled loop on a CPU."""
     cost = 0.0
-    for equation in _equations(jaxpr):
+    for equation in jaxpr.eqns:
         name = equation.primitive.name
         if name == "conv_general_dilated" and not fastcpu.is_fast_in_a_loop(equation):
             return math.inf
-        if inner := list(_inner(equation)):
+        if inner := list(core.jaxprs_in_params(equation.params)):
             cost += equation.params.get("length", 1) * sum(map(loop_cost, inner))
             continue
         size = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
@@ -68,13 +54,13 @@ def loop_cost(jaxpr: Any) -> float:
     return cost
 
 
-def growth_of(closed: Any, integer: Any) -> float:
+def growth_of(jaxpr: Any, integer: Any) -> float:
     """The largest factor by which a trace multiplies one of its constants in integers; for a power, inf."""
-    variables = closed.jaxpr.constvars
+    variables = jaxpr.constvars
     factors = {
-        variable: 1.0 for variable, const in zip(variables, closed.consts, strict=True) if const is integer
+        variable: 1.0 for variable, const in zip(variables, jaxpr.consts, strict=True) if const is integer
     }
-    for equation in _equations(closed):
+    for equation in jaxpr.eqns:
         known = [factors.get(atom) for atom in equation.invars if not isinstance(atom, core.Literal)]
         is_integer = all(
             jnp.issubdtype(var.aval.dtype, jnp.signedinteger)

@@ -25,7 +25,7 @@ def capacity_for(trace: Trace) -> int:
 def looped(step: Callable, trace: Trace, capacity: int) -> Callable:
     """`step` on each of some stacked batches. Their count is an argument, so it cannot change any bits."""
     _, assigned_shapes, record_shapes, _ = trace.outputs
-    variables = trace.jaxpr.jaxpr
+    variables = trace.jaxpr
     batch_variables = variables.invars[len(variables.invars) - len(trace.inputs[3]) :]
     first = len(jax.tree.leaves(trace.outputs[0]))
     # An attribute such as self.input is just a part of the batch, which need not be copied at every step.

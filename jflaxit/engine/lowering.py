@@ -20,7 +20,7 @@ class Lowering:
     def is_for_cpu(self, placement: Placement) -> bool:
         return self.fast_cpu and placement.is_one_cpu
 
-    def rewrite(self, jaxpr: core.ClosedJaxpr, placement: Placement) -> core.ClosedJaxpr:
+    def rewrite(self, jaxpr: core.Jaxpr, placement: Placement) -> core.Jaxpr:
         is_for_cpu = self.is_for_cpu(placement)
         if is_for_cpu:
             fastcpu.keep_freed_memory()
@@ -32,6 +32,6 @@ class Lowering:
         return jaxpr
 
     def compiler_options(
-        self, rewritten: core.ClosedJaxpr, is_looped: bool, placement: Placement
+        self, rewritten: core.Jaxpr, is_looped: bool, placement: Placement
     ) -> dict[str, Any] | None:
-        return fastcpu.compiler_options(rewritten.jaxpr, is_looped) if self.is_for_cpu(placement) else None
+        return fastcpu.compiler_options(rewritten, is_looped) if self.is_for_cpu(placement) else None

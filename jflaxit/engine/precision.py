@@ -24,6 +24,6 @@ def _with_narrow_operands(equation: core.JaxprEqn, _: Graph) -> Replacement | No
     return Replacement(product, equation.invars)
 
 
-def evaluate_in_bfloat16(jaxpr: core.ClosedJaxpr, *args: Any, with_convolutions: bool) -> list[Any]:
+def evaluate_in_bfloat16(jaxpr: core.Jaxpr, *args: Any, with_convolutions: bool) -> list[Any]:
     names = ["dot_general", "conv_general_dilated"] if with_convolutions else ["dot_general"]
     return fastcpu.evaluate(jaxpr, *args, rules=dict.fromkeys(names, _with_narrow_operands))

@@ -22,7 +22,7 @@ def refuse_parameters_set_from_input(model: Model, method: str, args: tuple, kwa
     closed, shapes = jax.make_jaxpr(reassigned, return_shape=True)(arrays)
 
     def reads_input(among: list[int]) -> bool:
-        opened = closed.jaxpr.replace(constvars=[], invars=[*closed.jaxpr.constvars, *closed.jaxpr.invars])
+        opened = closed.replace(constvars=[], invars=[*closed.constvars, *closed.invars])
         return any(dce_jaxpr(opened, [index in among for index in shapes])[1][len(closed.consts) :])
 
     if reads_input(list(shapes)):

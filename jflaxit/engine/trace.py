@@ -81,7 +81,7 @@ class Job:
 class Trace:
     """`jaxpr` maps (cells, arguments, clock, batch) to (written cells, assigned arrays, records, result)."""
 
-    jaxpr: core.ClosedJaxpr
+    jaxpr: core.Jaxpr
     inputs: Any
     outputs: Any
     #: The survey that it holds for: its tokens, and the number of its leaves.
@@ -220,7 +220,7 @@ class _Tracing:
                 self._found["last_step"] = _check_integer(leaf.path, growth_of(second, stand_in))
         # Custom derivative rules run only now, and may read the trainer too.
         with self._standing_in(values, stand_ins):
-            check_pairs(second.jaxpr)
+            check_pairs(second)
             return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(second, self._job.is_for_cpu))
 
     @contextmanager

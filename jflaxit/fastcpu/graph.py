@@ -16,9 +16,8 @@ Orders = dict[int, tuple[Any, Order]]
 class Graph:
     """A jaxpr that is being evaluated in order."""
 
-    def __init__(self, closed: core.ClosedJaxpr, args: Sequence[Any], orders: Orders) -> None:
-        jaxpr = closed.jaxpr
-        self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
+    def __init__(self, jaxpr: core.Jaxpr, args: Sequence[Any], orders: Orders) -> None:
+        self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *args], strict=True))
         self.orders = orders
         self._makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
         self._users = defaultdict(list)

@@ -146,7 +146,7 @@ def _compute(loop: _Loop, *operands: jax.Array) -> list[jax.Array]:
 
 
 def scan(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
-    if equation.effects or equation.params["jaxpr"].jaxpr.constvars:
+    if equation.effects or equation.params["jaxpr"].constvars:
         return None
     if fewer := with_fewer_rows(equation, graph):
         return fewer

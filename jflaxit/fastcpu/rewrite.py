@@ -52,15 +52,9 @@ def _rewritten(param: Any, rules: Rules) -> Any:
     """A parameter of a call, a loop or a branch, with the jaxprs in it rewritten."""
     if type(param) is tuple:
         return tuple(_rewritten(each, rules) for each in param)
-    if not isinstance(param, core.Jaxpr | core.ClosedJaxpr):
+    if not isinstance(param, core.Jaxpr) or param.effects or not any(_has_rule(e, rules) for e in param.eqns):
         return param
-    closed = param if isinstance(param, core.ClosedJaxpr) else core.ClosedJaxpr(param, ())
-    if closed.effects or not any(_has_rule(each, rules) for each in closed.jaxpr.eqns):
-        return param
-    new = jax.make_jaxpr(functools.partial(evaluate, closed, rules=rules))(*closed.in_avals)
-    if closed is param:
-        return new
-    return param if new.consts else new.jaxpr  # An open jaxpr has no place for constants.
+    return jax.make_jaxpr(functools.partial(evaluate, param, rules=rules))(*param.in_avals)
 
 
 def _applied(replacement: Replacement, graph: Graph, rules: Rules) -> list[Any]:
@@ -84,9 +78,9 @@ def _without_a_rule(equation: core.JaxprEqn, graph: Graph, rules: Rules) -> list
     return result if primitive.multiple_results else [result]
 
 
-def _evaluate(closed: core.ClosedJaxpr, args: Sequence[Any], rules: Rules, orders: Orders) -> list[Any]:
-    graph = Graph(closed, args, orders)
-    for equation in closed.jaxpr.eqns:
+def _evaluate(jaxpr: core.Jaxpr, args: Sequence[Any], rules: Rules, orders: Orders) -> list[Any]:
+    graph = Graph(jaxpr, args, orders)
+    for equation in jaxpr.eqns:
         name, variables = equation.primitive.name, equation.outvars
         rule = rules.get(name, elementwise if name in ELEMENTWISE else None) if variables else None
         if rule and graph.is_computed(variables[0]):
@@ -97,9 +91,9 @@ def _evaluate(closed: core.ClosedJaxpr, args: Sequence[Any], rules: Rules, order
             else:
                 results = _without_a_rule(equation, graph, rules)
         graph.values.update(zip(variables, results, strict=True))
-    return graph.read(closed.jaxpr.outvars)
+    return graph.read(jaxpr.outvars)
 
 
-def evaluate(closed: core.ClosedJaxpr, *args: Any, rules: Rules = _RULES) -> list[Any]:
-    """What `jaxpr_as_fun(closed)(*args)` returns, up to rounding. Call it under `jax.jit`, for a CPU."""
-    return _evaluate(closed, args, rules, {})
+def evaluate(jaxpr: core.Jaxpr, *args: Any, rules: Rules = _RULES) -> list[Any]:
+    """What `jaxpr_as_fun(jaxpr)(*args)` returns, up to rounding. Call it under `jax.jit`, for a CPU."""
+    return _evaluate(jaxpr, args, rules, {})

@@ -21,7 +21,7 @@ class Scan:
 
     def __init__(self, equation: core.JaxprEqn) -> None:
         self.options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
-        body = self.body = equation.params["jaxpr"].jaxpr
+        body = self.body = equation.params["jaxpr"]
         carried = len(body.outvars) - _count_stacked(equation.outvars, body.outvars)
         end = len(body.invars) - _count_stacked(equation.invars, body.invars)
         self.fixed, self.rows = body.invars[: end - carried], body.invars[end:]

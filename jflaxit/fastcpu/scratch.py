@@ -26,8 +26,8 @@ def _product_bytes(jaxpr: core.Jaxpr) -> int:
     return total
 
 
-def needs_much_scratch(closed: core.ClosedJaxpr) -> bool:
-    return _product_bytes(closed.jaxpr) > _LARGE_BYTES
+def needs_much_scratch(jaxpr: core.Jaxpr) -> bool:
+    return _product_bytes(jaxpr) > _LARGE_BYTES
 
 
 def on_calling_thread(never: jax.Array) -> jax.Array:

@@ -46,14 +46,14 @@ def _without_source_paths() -> Iterator[None]:
 
 @_without_source_paths()
 def export_programs(
-    trace: core.ClosedJaxpr, outputs: Any, cpu_rows: int | None
+    trace: core.Jaxpr, outputs: Any, cpu_rows: int | None
 ) -> tuple[Programs, list[np.ndarray]]:
     """The programs of `(weights, needed inputs)`, and the weights.
 
     `trace` is that of a batch of one sample. Mapping it over the rows works for any network, where a
     symbolic batch size would stop at the first `len(x)`. `outputs` gives the results' structure.
     """
-    jaxpr, needed = _pruned(trace.jaxpr)
+    jaxpr, needed = _pruned(trace)
     constants = [value for value, is_needed in zip(trace.consts, needed, strict=False) if is_needed]
     is_random = needed[-1]
     is_weight = [not is_key(value) for value in constants]
@@ -90,8 +90,8 @@ def export_programs(
 def _cpu_programs(compute: Callable, weights: list, inputs: list) -> Programs:
     """In the faster forms, with what depends on the weights alone as a program that is run once."""
     plain, results = jax.make_jaxpr(compute, return_shape=True)(weights, inputs)
-    closed = jax.make_jaxpr(functools.partial(fastcpu.evaluate, plain))(*weights, *inputs)
-    jaxpr, constants = closed.jaxpr, dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
+    jaxpr = jax.make_jaxpr(functools.partial(fastcpu.evaluate, plain))(*weights, *inputs)
+    constants = dict(zip(jaxpr.constvars, jaxpr.consts, strict=True))
     weight_names, input_names = jaxpr.invars[: len(weights)], jaxpr.invars[len(weights) :]
     # A broadcast is quicker to make again than to read, and a random key is no array to return.
     remade = [each for each in jaxpr.eqns if each.primitive is lax.broadcast_in_dim_p or _makes_key(each)]

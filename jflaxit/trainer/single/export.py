@@ -74,7 +74,7 @@ def trace_forward(trainer: Any, with_sizing: bool) -> Forward:
     given = by_name(data.training_parts, is_leaf=lambda node: type(node) not in (tuple, dict))
     fields = {
         place: Field(names[place], array.shape[1:], array.dtype.name, columns_of(given.get(names[place])))
-        for place, (array, needed) in enumerate(zip(sample.arrays, needed_inputs(trace.jaxpr), strict=True))
+        for place, (array, needed) in enumerate(zip(sample.arrays, needed_inputs(trace), strict=True))
         if needed
     }
     if not fields:
