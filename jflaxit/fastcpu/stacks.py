@@ -30,7 +30,7 @@ def by_blocks(x: jax.Array, y: jax.Array, precision: Any) -> jax.Array:
     least = max(_BLOCK_ROWS, 2 * left * right // (left + right))  # Its product must be smaller than it.
     blocks = next((n for n in range(min(rows // least, _MOST_BLOCKS), 1, -1) if rows % n == 0), 1)
     if blocks > 1:
-        x, y = (each.reshape(-1, rows // blocks, each.shape[-1]) for each in (x, y))
+        x, y = (written_out(each).reshape(-1, rows // blocks, each.shape[-1]) for each in (x, y))
     # Otherwise XLA would exchange the operands to spare a transposition of the result.
     product = written_out(jnp.einsum("...ra,...rb->...ab", x, y, precision=precision))
     return product.reshape(*stack, blocks, left, right).sum(-3) if blocks > 1 else product
