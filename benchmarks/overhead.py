@@ -150,7 +150,7 @@ def saving(data: Data) -> None:
             for _ in range(5):
                 start = time.process_time()
                 run.saving.note(run.state.capture())
-                run.saving.save(trainer.keep_last)
+                run.saving.save(trainer.keep_last, lambda: None)
                 run.saving.store.wait()
                 seconds.append(time.process_time() - start)
         cost = statistics.median(seconds)
