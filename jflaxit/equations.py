@@ -59,3 +59,8 @@ def nested(jaxpr: core.Jaxpr) -> Iterator[Any]:
         yield equation
         for inner in core.jaxprs_in_params(equation.params):
             yield from nested(inner)
+
+
+def uses_refs(equations: Equations) -> bool:
+    """A write to a `jax.Ref` has no result, so `downstream` and `upstream` cannot tell what it affects."""
+    return any(isinstance(atom.aval, jax.ref.AbstractRef) for each in equations for atom in each.invars)

@@ -168,7 +168,8 @@ class RunFolder:
             lock.acquire()
         except filelock.Timeout:
             raise LogdirError(
-                f"Another run is using {self.root} right now. Stop that run, or choose another logdir."
+                f"Another run is using {self.root} right now. Stop that run, or choose another logdir. "
+                'If the script starts processes, put its work under `if __name__ == "__main__":`.'
             ) from None
         try:
             yield

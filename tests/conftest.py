@@ -21,6 +21,8 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="jflaxit-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        # A process may meet an entry that another is writing. JAX then compiles that program itself.
+        os.environ["PYTHONWARNINGS"] = "ignore:Error reading persistent compilation cache"
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 

@@ -19,6 +19,10 @@ _ARRAY = object()
 class NotAnArray:
     """Stands in a step for a part of a batch, such as file names, that cannot go to a device."""
 
+    def __repr__(self) -> str:
+        # JAX's error shows this.
+        return "a part of the batch that holds text or dates; turn those into numbers, as NumericTable does"
+
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
             f"This part of the batch is not numeric, so a step cannot use it (.{name}). Give arrays, "

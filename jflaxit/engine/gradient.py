@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
-from jflaxit.equations import downstream, read, run, upstream
+from jflaxit.equations import downstream, read, run, upstream, uses_refs
 from jflaxit.errors import HookError
 
 _marker = core.Primitive("gradient")
@@ -70,6 +70,11 @@ def evaluate(jaxpr: core.Jaxpr, whole_first: bool) -> list[Any]:
             continue
         loss, *params = equation.invars
         dependent = downstream(earlier, params)
+        if uses_refs(dependent):
+            raise HookError(
+                "A network or a hook computes with a jax.Ref, whose writes its gradient cannot follow. "
+                "Use array.at[index].set(value), or put that part into a jax.jit of its own."
+            )
         path = upstream(dependent, loss)
         # What hangs on the parameters waits for the differentiated pass, so that it is computed only once.
         later, on_path = set(map(id, dependent)), set(map(id, path))

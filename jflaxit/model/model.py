@@ -20,6 +20,7 @@ from jflaxit.logdir import RunFolder
 from jflaxit.model.binding import Binding, Copy, plain_attributes
 from jflaxit.model.initialize import Initializer, redraw_kernels
 from jflaxit.model.linen import LinenModule
+from jflaxit.model.modes import MODE_FLAGS, set_mode
 from jflaxit.model.parameters import Parameter, Parameters
 from jflaxit.model.weights import check_fit, point_parts, read_weights, write_weights
 from jflaxit.positions import checked_positions
@@ -71,12 +72,17 @@ class Model:
         if init_method is not None:
             redraw_kernels(module, init_method)
         for layer, name, value in plain_attributes(nnx.iter_modules(module)):
-            if name in ("deterministic", "use_running_average") and value is None:
+            if name in MODE_FLAGS and value is None:
                 setattr(layer, name, False)  # Flax's "not chosen yet".
         #: The moving averages that optimizers keep of the parameters, by name.
         self.averages: dict[str, Cell] = {}
         self.is_evaluating = self._was_captured = False
         self.binding = Binding(module, self.averages)
+        if refs := [name for name, cell in self.binding.cells.items() if isinstance(cell.value, jax.Ref)]:
+            raise ConfigError(
+                f"{refs[0]} of {self.name} is a jax.Ref. Keep state in an nnx.Variable, and convert "
+                "variables with nnx.with_vars(module, hijax=False, ref=False)."
+            )
         if show_structure:
             print(self.structure())
         elif verbose:
@@ -168,7 +174,7 @@ class Model:
         copy = Copy(self.binding.layout, values, key)
         scope = active_scope()
         if scope is not None and self in scope.modes:
-            (copy.module.train if scope.modes[self] else copy.module.eval)()
+            set_mode(copy.module, scope.modes[self])
         return copy
 
     @property
@@ -197,7 +203,7 @@ class Model:
             scope.modes[self] = mode
         else:
             self.training = mode
-            (self.binding.module.train if mode else self.binding.module.eval)()
+            set_mode(self.binding.module, mode)
         return self
 
     def eval(self) -> Model:
@@ -207,11 +213,15 @@ class Model:
     def evaluating(self) -> Iterator[Model]:
         """Eval mode. Afterwards each layer is back in the mode, and has the state, that it had."""
         self.binding.pull()
-        flags = [entry for entry in plain_attributes(self.binding.layers()) if isinstance(entry[2], bool)]
+        plain = plain_attributes(self.binding.layers())
         state = {cell: cell.share() for cell in self.binding.cells.values() if not cell.is_parameter}
         before, loads = (self.training, self.is_evaluating), self.binding.loads
         self._release_captures()
         self.eval()
+        # A layer's own `set_view` may keep its mode in a number or a text.
+        flags = [
+            (a, name, old) for a, name, old in plain if isinstance(old, bool) or getattr(a, name) is not old
+        ]
         self.is_evaluating = True
         try:
             yield self

@@ -17,7 +17,7 @@ _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 def cell(value: Any) -> str:
     """`value` as it stands in a CSV file. A number gets the fewest digits that read back to it."""
-    if value is None:
+    if value is None or type(value).__name__ == "NAType":  # pandas' gap.
         return ""
     if isinstance(value, bool | int | float):
         return str(value)

@@ -15,7 +15,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jflaxit import fastcpu
 from jflaxit.devices import is_key
 from jflaxit.distributed import on_host
-from jflaxit.equations import downstream, inputs_of, outputs_of, read, run, variables
+from jflaxit.equations import downstream, inputs_of, outputs_of, read, run, uses_refs, variables
 from jflaxit.predict.bundle import ANYWHERE, BEFORE_CPU, ON_CPU, Programs
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -82,7 +82,7 @@ def export_programs(
     shapes = [jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights]
     any_inputs = inputs_for(jax.export.symbolic_shape("rows")[0])
     programs = {ANYWHERE: jax.export.export(jax.jit(compute), platforms=_PLATFORMS)(shapes, any_inputs)}
-    if cpu_rows and fastcpu.has_convolution(jaxpr):
+    if cpu_rows and fastcpu.has_convolution(jaxpr) and not uses_refs(jaxpr.eqns):
         programs |= _cpu_programs(compute, shapes, inputs_for(cpu_rows))
     return programs, weights
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jflaxit.checks import holds_numbers
 from jflaxit.dataset.collate import to_numpy
-from jflaxit.dataset.frames import with_columns
+from jflaxit.dataset.frames import columns_of, with_columns
 from jflaxit.dataset.narrowing import narrowed
 from jflaxit.errors import DataError, HookError
 
@@ -32,6 +32,11 @@ def by_name(tree: Any, is_leaf: Any = None) -> dict[str, Any]:
 
 def pick(fields: Sequence[Field], given: Any, any_size: bool = False) -> list[np.ndarray]:
     """The array for each field, from a whole batch or its first part. `any_size` checks only their ranks."""
+    columns = columns_of(given) or ()
+    if columns and all(
+        field.name in columns and not (field.shape or field.name.isdigit()) for field in fields
+    ):
+        given = dict(given)  # Training took the table as a dict of columns.
     for found in by_name(given), by_name((given,)):
         if len(fields) == 1 and list(found) == [""]:
             found = {fields[0].name: given}

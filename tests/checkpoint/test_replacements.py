@@ -1,5 +1,8 @@
 """What a run replaces and no checkpoint can hold: a resume never trains without it."""
 
+from functools import partial
+
+import jax.numpy as jnp
 import pytest
 from flax import nnx
 
@@ -63,3 +66,39 @@ def test_setting_it_back_to_what_the_constructor_set_counts_as_setting_it_again(
     resume = runs(tmp_path, Classifier, alternate, "train_epoch")
     resume("parts", 2)
     assert resume("parts", 3) == resume("whole", 3)
+
+
+def test_a_container_in_the_class_body_is_resumed(tmp_path):
+    def resume(name, epochs):
+        class Annealed(Classifier):
+            weights = {"loss": 1.0}
+
+            def compute_loss(self):
+                loss = cross_entropy(self.output, self.labels) * self.weights["loss"]
+                return loss, {"CEP": loss}
+
+            def _change_lr(self):
+                self.weights["loss"] /= 2
+
+        return classifier(tmp_path / name, Annealed, epochs).train(resume=True)
+
+    resume("parts", 2)
+    assert resume("parts", 3) == resume("whole", 3)
+
+
+@pytest.mark.filterwarnings("ignore:The run had changed")
+def test_a_partial_that_was_edited_counts_as_replaced(tmp_path):
+    class Clipped(Classifier):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.clip = partial(jnp.clip, max=9.0)
+
+        def compute_loss(self):
+            return self.clip(cross_entropy(self.output, self.labels)), {}
+
+        def _change_lr(self):
+            self.clip.keywords["max"] /= 2
+
+    classifier(tmp_path, Clipped, 1).train()
+    with pytest.raises(CheckpointError, match=r"self\.clip"):
+        classifier(tmp_path, Clipped, 2).train(resume=True)

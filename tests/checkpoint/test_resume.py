@@ -145,24 +145,18 @@ def test_edits_after_ctrl_c_or_divergence_are_kept_and_no_stage_is_applied_twice
             return cross_entropy(self.output, self.labels) / (self.opt.lr < 1), {}
 
         def _check_point(self):
-            assert self.failures.pop() == 0
+            assert failures.pop() == 0
 
     trainer = classifier(tmp_path / "b", Fragile, opt={"lr": 2, "lr_decay": 0.5})
-    Fragile.failures = [0, 0, 1]
+    failures = [0, 0, 1]
     with pytest.raises(DivergedError):
         trainer.train()
     trainer.opt.lr = 0.4
     with pytest.raises(AssertionError):
         trainer.train()
     trainer.train()
-    assert trainer.opt.lr == 0.1 and list(read_csv(tmp_path / "b" / "Train.csv")["step"]) == [
-        1,
-        2,
-        3,
-        4,
-        5,
-        6,
-    ]
+    assert trainer.opt.lr == 0.1
+    assert list(read_csv(tmp_path / "b" / "Train.csv")["step"]) == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_declared_object_is_saved_through_its_state_dict(tmp_path):

@@ -10,7 +10,7 @@ from jflaxit import Predictor
 from jflaxit.dataset import DataLoader, DataLoadersFactory
 from jflaxit.dataset.augment import RandomFlip, Rescale
 from jflaxit.errors import ConfigError, DataError
-from tests.helpers import Convolutional, assert_same, blobs, classifier, compilations, weights
+from tests.helpers import Classifier, Convolutional, assert_same, blobs, classifier, compilations, weights
 
 X, Y = blobs(45, seed=3)
 
@@ -127,3 +127,17 @@ def test_the_columns_of_a_dataframe_count_by_name_and_may_be_of_any_numeric_type
         np.testing.assert_allclose(predict(backwards), trainer.net(plain), atol=1e-5)
         with pytest.raises(DataError, match="but training had"):
             predict(table.rename(columns={"a": "z"}))
+
+
+@pytest.mark.extended
+def test_a_predictor_takes_the_dataframe_whose_columns_were_the_batch(tmp_path):
+    import pandas
+
+    class ByName(Classifier):
+        def get_data_from_batch(self, batch, device):
+            return super().get_data_from_batch((batch["x"][:, None] * np.ones(5), batch["label"]), device)
+
+    table = pandas.DataFrame({"x": X[:, 0], "label": Y})
+    trainer = classifier(tmp_path, ByName, data=DataLoadersFactory.from_datasets(table))
+    trainer.train()
+    np.testing.assert_allclose(Predictor(tmp_path)(table), trainer.predict(table), atol=1e-5)

@@ -71,6 +71,8 @@ def column_kind(table: Table, name: Column) -> tuple[str, str]:
 
     Most and not all: one typo must give an error, and not turn a column of numbers into categories.
     """
+    if table.position(name) in table.categorical:
+        return "text", ""
     if (typed := _typed_numbers(table, name)) is not None:
         return "empty" if np.isnan(typed).all() else "number", ""
     cells = [cell for cell in dict.fromkeys(table.text(name)) if cell not in MISSING]

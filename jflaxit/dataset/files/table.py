@@ -5,7 +5,8 @@ import functools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ class Table:
     columns: Sequence[Any]  # A file's are tuples of text; a DataFrame's are arrays.
     row_numbers: Sequence[Any]
     separator: str | None = None
+    #: The places of a DataFrame's columns of the type `category`.
+    categorical: Collection[int] = ()
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -124,7 +127,9 @@ def _from_frame(frame: Any) -> Table:
     if len(shapes) != 1 or columns[0].ndim != 1:
         raise DataError(f"A table needs flat columns of one length, but these have the shapes {shapes}.")
     names = [name if isinstance(name, int) else str(name).strip() for name in names]
-    return Table("The table", names, columns, getattr(frame, "index", range(len(columns[0]))))
+    categorical = [at for at, each in enumerate(values) if str(getattr(each, "dtype", "")) == "category"]
+    rows = getattr(frame, "index", range(len(columns[0])))
+    return Table("The table", names, columns, rows, categorical=categorical)
 
 
 def _as_text(value: Any) -> str:
@@ -132,6 +137,13 @@ def _as_text(value: Any) -> str:
         return value
     if value is None or type(value).__name__ == "NAType" or value != value:  # pandas' NA; NaN and NaT.
         return ""
+    # A time's text must not depend on the type or the resolution that it comes in.
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.char}8[us]").item()
+    if isinstance(value, date):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))  # One gap turns a pandas column of ids into floats.
     return str(value)

@@ -1,10 +1,13 @@
 """The state that a run keeps outside arrays of weights: the subclass's attributes, rates, layer modes."""
 
+import inspect
 import json
 import random
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -23,6 +26,7 @@ from jflaxit.trainer.parts import datasets_of, find, stateful_parts, unwrapped
 PREFIX = "attributes:"
 # Larger data is compared by a checksum, and is copied only once that has changed.
 _COMPARED_BYTES, _COMPARED_ITEMS = 1 << 20, 10_000
+_MUTABLE = (dict, list, set, deque, np.ndarray, partial, np.random.Generator, random.Random)
 
 
 def _holds_large_data(appearance: Any) -> bool:
@@ -65,6 +69,8 @@ class Attributes:
             return [Same(value), content_of(value) if is_in_memory else None]
         if id(value) in within:
             return None
+        if isinstance(value, partial):
+            within, value = (*within, id(value)), (value.args, value.keywords)
         is_container = isinstance(value, list | tuple) or is_dict(value)
         if not is_container and self._is_users(value):
             within, value, is_container = (*within, id(value)), attributes_of(value), True
@@ -78,8 +84,19 @@ class Attributes:
             return json.dumps(encode(value, arrays)), list(map(content_of, arrays))
         return None
 
+    def _of_its_classes(self) -> Iterator[tuple[str, Any]]:
+        """What the user's class bodies have set, and a run can change in place."""
+        for cls in type(self._trainer).__mro__:
+            for name in () if cls.__module__.startswith("jflaxit.") else vars(cls):
+                value = inspect.getattr_static(self._trainer, name)
+                is_object = self._is_users(value) and not hasattr(type(value), "__get__")
+                if name[:2] != "__" and (
+                    isinstance(value, _MUTABLE) or (is_object and not isinstance(value, type))
+                ):
+                    yield name, value
+
     def _appearances(self) -> Iterator[tuple[str, Any]]:
-        for name, value in vars(self._trainer).items():
+        for name, value in (dict(self._of_its_classes()) | vars(self._trainer)).items():
             if name not in self._trainer._not_saved:
                 yield name, self._appearance(value)
 
@@ -169,7 +186,9 @@ class Attributes:
         arrays = [array for name, array in snapshot.arrays.items() if name.startswith(PREFIX)]
         for name, encoded in state["attributes"].items():
             try:
-                setattr(trainer, name, decode(encoded, arrays, getattr(trainer, name, None)))
+                value = decode(encoded, arrays, getattr(trainer, name, None))
+                if not hasattr(trainer, name) or getattr(trainer, name) is not value:
+                    setattr(trainer, name, value)
             except (AttributeError, TypeError) as error:
                 raise CheckpointError(
                     f"The checkpoint holds the state of an object in self.{name}, which this trainer lacks. "

@@ -219,3 +219,17 @@ def test_a_list_of_tags_does_not_make_a_decimal_point_a_separator_of_thousands(w
     assert data.dataset_train[1].ravel().tolist() == [2.125, 1.5]
     np.testing.assert_allclose(data.preprocessor(path), data.dataset_train[0])
     assert data.preprocessor.columns[0]["mean"] == pytest.approx(1.7035)
+
+
+@pytest.mark.extended
+def test_a_dataframes_categories_and_times_count_as_such_in_whatever_form_they_come():
+    import pandas as pd
+
+    frame = pd.DataFrame({"zip": pd.Categorical([1067, 80331] * 25), "wait": pd.to_timedelta(range(50), "D")})
+    frame["day"] = pd.to_datetime(["2024-01-01", "2024-01-02"] * 25)
+    frame["label"] = pd.Categorical([*range(100, 350, 10)] * 2)
+    data = NumericTable(frame, categorical="day", valid_size=0)
+    assert data.feature_names == ["zip=1067", "zip=80331", "wait", "day=2024-01-01", "day=2024-01-02"]
+    assert data.num_class == 25 and data.preprocessor.columns[1]["mean"] == 24.5 * 86400
+    for form in frame.to_dict("list"), frame.astype({"wait": "timedelta64[ms]", "day": "datetime64[ns]"}):
+        np.testing.assert_array_equal(data.preprocessor(form), data.dataset_train[0])
