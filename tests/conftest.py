@@ -13,6 +13,9 @@ QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_cou
 os.environ.setdefault("XLA_FLAGS", QUICK + " --xla_gpu_enable_triton_gemm=false")
 os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The Hub's HTTP client fails on a timeout of over 24 days, which is a common way to say "never".
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 0) > 86_400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 
 def pytest_configure(config):
