@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
 
 Equations = Sequence[core.JaxprEqn]
 
@@ -64,3 +65,12 @@ def nested(jaxpr: core.Jaxpr) -> Iterator[Any]:
 def uses_refs(equations: Equations) -> bool:
     """A write to a `jax.Ref` has no result, so `downstream` and `upstream` cannot tell what it affects."""
     return any(isinstance(atom.aval, jax.ref.AbstractRef) for each in equations for atom in each.invars)
+
+
+def pruned(jaxpr: core.Jaxpr, wanted: Sequence[bool] | None = None) -> tuple[core.Jaxpr, list[bool]]:
+    """Without what the `wanted` outputs, by default all, do not need; and which constants and inputs they do.
+
+    The constants that are left become its first inputs.
+    """
+    opened = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+    return dce_jaxpr(opened, [True] * len(jaxpr.outvars) if wanted is None else wanted)

@@ -54,7 +54,7 @@ def loop_cost(jaxpr: Any) -> float:
     return cost
 
 
-def growth_of(jaxpr: Any, integer: Any) -> float:
+def growth_of(jaxpr: core.Jaxpr, integer: Any) -> float:
     """The largest factor by which a trace multiplies one of its constants in integers; for a power, inf."""
     variables = jaxpr.constvars
     factors = {

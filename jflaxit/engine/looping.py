@@ -25,13 +25,13 @@ def capacity_for(trace: Trace) -> int:
 def looped(step: Callable, trace: Trace, capacity: int) -> Callable:
     """`step` on each of some stacked batches. Their count is an argument, so it cannot change any bits."""
     _, assigned_shapes, record_shapes, _ = trace.outputs
-    variables = trace.jaxpr
-    batch_variables = variables.invars[len(variables.invars) - len(trace.inputs[3]) :]
+    jaxpr = trace.jaxpr
+    batch_variables = jaxpr.invars[len(jaxpr.invars) - len(trace.inputs[3]) :]
     first = len(jax.tree.leaves(trace.outputs[0]))
     # An attribute such as self.input is just a part of the batch, which need not be copied at every step.
     passed_on = {
         index: position
-        for index, output in enumerate(variables.outvars[first : first + len(assigned_shapes)])
+        for index, output in enumerate(jaxpr.outvars[first : first + len(assigned_shapes)])
         for position, variable in enumerate(batch_variables)
         if output is variable
     }

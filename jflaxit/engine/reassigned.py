@@ -1,8 +1,8 @@
 """Catches a forward pass that sets a parameter from its input, as if that would be kept."""
 
 import jax
-from jax.interpreters.partial_eval import dce_jaxpr
 
+from jflaxit.equations import pruned
 from jflaxit.errors import HookError
 from jflaxit.model import Model
 from jflaxit.model.binding import dotted
@@ -19,11 +19,10 @@ def refuse_parameters_set_from_input(model: Model, method: str, args: tuple, kwa
         copy.changes(parameters=False)
         return copy.reassigned
 
-    closed, shapes = jax.make_jaxpr(reassigned, return_shape=True)(arrays)
+    jaxpr, shapes = jax.make_jaxpr(reassigned, return_shape=True)(arrays)
 
     def reads_input(among: list[int]) -> bool:
-        opened = closed.replace(constvars=[], invars=[*closed.constvars, *closed.invars])
-        return any(dce_jaxpr(opened, [index in among for index in shapes])[1][len(closed.consts) :])
+        return any(pruned(jaxpr, [index in among for index in shapes])[1][len(jaxpr.consts) :])
 
     if reads_input(list(shapes)):
         name = dotted(model.binding.layout.paths[next(index for index in shapes if reads_input([index]))])

@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend import core
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from jflaxit import fastcpu
 from jflaxit.devices import is_key
 from jflaxit.distributed import on_host
-from jflaxit.equations import downstream, inputs_of, outputs_of, read, run, uses_refs, variables
+from jflaxit.equations import downstream, inputs_of, outputs_of, pruned, read, run, uses_refs, variables
 from jflaxit.predict.bundle import ANYWHERE, BEFORE_CPU, ON_CPU, Programs
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -23,13 +22,7 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 def needed_inputs(jaxpr: core.Jaxpr) -> list[bool]:
     """For each array of the batch, whether the outputs depend on it."""
-    return _pruned(jaxpr)[1][len(jaxpr.constvars) : -1]
-
-
-def _pruned(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[bool]]:
-    """Without what the outputs do not need. The constants that are left become its first inputs."""
-    opened = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-    return dce_jaxpr(opened, [True] * len(jaxpr.outvars))
+    return pruned(jaxpr)[1][len(jaxpr.constvars) : -1]
 
 
 @contextlib.contextmanager
@@ -53,7 +46,7 @@ def export_programs(
     `trace` is that of a batch of one sample. Mapping it over the rows works for any network, where a
     symbolic batch size would stop at the first `len(x)`. `outputs` gives the results' structure.
     """
-    jaxpr, needed = _pruned(trace)
+    jaxpr, needed = pruned(trace)
     constants = [value for value, is_needed in zip(trace.consts, needed, strict=False) if is_needed]
     is_random = needed[-1]
     is_weight = [not is_key(value) for value in constants]

@@ -30,13 +30,17 @@ def by_name(tree: Any, is_leaf: Any = None) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 
 
+def _are_columns_of(table: Any, fields: Sequence[Field]) -> bool:
+    """Whether training took such a DataFrame as a dict of columns. A tuple's parts are named by digits."""
+    if not (columns := columns_of(table)):
+        return False
+    return all(field.name in columns and not field.shape and not field.name.isdigit() for field in fields)
+
+
 def pick(fields: Sequence[Field], given: Any, any_size: bool = False) -> list[np.ndarray]:
     """The array for each field, from a whole batch or its first part. `any_size` checks only their ranks."""
-    columns = columns_of(given) or ()
-    if columns and all(
-        field.name in columns and not (field.shape or field.name.isdigit()) for field in fields
-    ):
-        given = dict(given)  # Training took the table as a dict of columns.
+    if _are_columns_of(given, fields):
+        given = dict(given)
     for found in by_name(given), by_name((given,)):
         if len(fields) == 1 and list(found) == [""]:
             found = {fields[0].name: given}

@@ -84,19 +84,19 @@ class Attributes:
             return json.dumps(encode(value, arrays)), list(map(content_of, arrays))
         return None
 
-    def _of_its_classes(self) -> Iterator[tuple[str, Any]]:
+    def _is_mutable_data(self, value: Any) -> bool:
+        is_code = isinstance(value, type) or hasattr(type(value), "__get__")
+        return isinstance(value, _MUTABLE) or (not is_code and self._is_users(value))
+
+    def _of_its_classes(self) -> dict[str, Any]:
         """What the user's class bodies have set, and a run can change in place."""
-        for cls in type(self._trainer).__mro__:
-            for name in () if cls.__module__.startswith("jflaxit.") else vars(cls):
-                value = inspect.getattr_static(self._trainer, name)
-                is_object = self._is_users(value) and not hasattr(type(value), "__get__")
-                if name[:2] != "__" and (
-                    isinstance(value, _MUTABLE) or (is_object and not isinstance(value, type))
-                ):
-                    yield name, value
+        own = (cls for cls in type(self._trainer).__mro__ if not cls.__module__.startswith("jflaxit."))
+        names = (name for cls in own for name in vars(cls) if name[:2] != "__")
+        values = {name: inspect.getattr_static(self._trainer, name) for name in names}
+        return {name: value for name, value in values.items() if self._is_mutable_data(value)}
 
     def _appearances(self) -> Iterator[tuple[str, Any]]:
-        for name, value in (dict(self._of_its_classes()) | vars(self._trainer)).items():
+        for name, value in (self._of_its_classes() | vars(self._trainer)).items():
             if name not in self._trainer._not_saved:
                 yield name, self._appearance(value)
 
