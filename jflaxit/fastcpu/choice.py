@@ -1,6 +1,8 @@
-"""Which form computes a convolution, decided from shapes alone."""
+"""Which form computes a convolution, decided from shapes and the width of the processor's vectors."""
 
 from types import ModuleType
+
+import numpy as np
 
 from jflaxit.fastcpu import batch_last, depthwise, direct, grouped, patches, thin, winograd
 from jflaxit.fastcpu.dilation import undilated
@@ -9,8 +11,11 @@ from jflaxit.fastcpu.windows import VECTOR
 
 # Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
 _MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
-_THIN, _WINOGRAD_CHANNELS, _FEW_TERMS = 4, 12, 36
+_THIN, _FEW_TERMS = 4, 36
 _NARROW_INPUTS, _NARROW_OUTPUTS = 10, 20
+_SIMD = np.show_config(mode="dicts")["SIMD Extensions"]
+# XLA's own routine keeps up on a few channels only with AVX-512.
+_WINOGRAD_CHANNELS = 12 if "X86_V4" in (*_SIMD["baseline"], *_SIMD.get("found", ())) else _THIN + 1
 
 
 def _winograd_wins(layer: Layer) -> bool:

@@ -186,6 +186,14 @@ def test_a_wide_layer_takes_winograd_and_stays_within_float32_rounding():
     assert_equal_to_xla(with_gradients(conv), *map(normal, WIDE), tolerance=1e-5)
 
 
+@pytest.mark.parametrize(("least", "form"), [(5, winograd), (12, direct)], ids=["AVX2", "AVX-512"])
+def test_a_few_channels_take_winograd_where_vectors_are_short(monkeypatch, least, form):
+    monkeypatch.setattr(choice, "_WINOGRAD_CHANNELS", least)
+    shapes = (16, 14, 14, 6), (5, 5, 6, 16)
+    assert set(forms_of(with_gradients(conv), *shapes)) == {form}
+    assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
+
+
 @pytest.mark.parametrize("shapes", [[(32, 1, 64, 64), (1, 5, 64, 128)], [(8, 16, 16, 64), (5, 5, 64, 64)]])
 def test_five_taps_take_more_points_and_stay_within_float32_rounding(shapes):
     assert forms_of(with_gradients(conv), *shapes) == [winograd] * 3
