@@ -19,20 +19,32 @@ from jflaxit.errors import HookError
 _marker = core.Primitive("gradient")
 _marker.multiple_results = True
 _marker.def_abstract_eval(
-    lambda loss, *params, hook_name: [*params, *(jax.core.ShapedArray((), jnp.bool_) for _ in params)]
+    lambda loss, *arrays, count, hook_name: [*arrays[:count], *[jax.core.ShapedArray((), jnp.bool_)] * count]
 )
 
 Gradient = tuple[list[jax.Array], list[Any]]
 
 
-def request_gradient(loss: jax.Array, params: Sequence[jax.Array], hook_name: str) -> Gradient:
-    """The gradient for each parameter, and whether the loss reaches that parameter at all."""
-    outputs = _marker.bind(loss, *params, hook_name=hook_name)
+def request_gradient(
+    loss: jax.Array, params: Sequence[jax.Array], outdated: Sequence[jax.Array], hook_name: str
+) -> Gradient:
+    """The gradient for each parameter, and whether the loss reaches that parameter at all.
+
+    `outdated` are the values that they had before earlier updates in this step.
+    """
+    outputs = _marker.bind(loss, *params, *outdated, count=len(params), hook_name=hook_name)
     return outputs[: len(params)], outputs[len(params) :]
 
 
-def differentiate(function: Callable, params: list[jax.Array], hook_name: str) -> tuple[Any, Any, Gradient]:
-    """`function(params)` gives `(loss, aux)`. Returns those two and the gradient, as above."""
+def outdated_output(what: str, otherwise: str) -> HookError:
+    return HookError(
+        f"{what} comes from a forward pass that ran before an earlier update of the optimizer's parameters, "
+        "so its gradient would be lost. Call the network again in the hook, or add the losses up and update "
+        f"once. If no gradient is meant, use {otherwise}."
+    )
+
+
+def _value_and_gradient(function: Callable, params: list[jax.Array]) -> tuple[Any, Any, Gradient]:
     reached = [False] * len(params)
 
     @jax.custom_vjp
@@ -45,6 +57,12 @@ def differentiate(function: Callable, params: list[jax.Array], hook_name: str) -
 
     note_reached.defvjp(lambda values: ([each.value for each in values], None), backward, symbolic_zeros=True)
     (loss, aux), grads = jax.value_and_grad(lambda p: function(note_reached(p)), has_aux=True)(params)
+    return loss, aux, (grads, reached)
+
+
+def differentiate(function: Callable, params: list[jax.Array], hook_name: str) -> tuple[Any, Any, Gradient]:
+    """`function(params)` gives `(loss, aux)`. Returns those two and the gradient, as above."""
+    loss, aux, (grads, reached) = _value_and_gradient(function, params)
     if not any(reached):
         raise HookError(
             f"The loss of {hook_name} does not depend on any parameter of its optimizer, so nothing would "
@@ -68,7 +86,12 @@ def evaluate(jaxpr: core.Jaxpr, whole_first: bool) -> list[Any]:
             earlier.append(equation)
             waiting.append(equation)
             continue
-        loss, *params = equation.invars
+        (loss, *arrays), count, hook_name = (
+            equation.invars,
+            equation.params["count"],
+            equation.params["hook_name"],
+        )
+        params, outdated = arrays[:count], arrays[count:]
         dependent = downstream(earlier, params)
         if uses_refs(dependent):
             raise HookError(
@@ -80,12 +103,32 @@ def evaluate(jaxpr: core.Jaxpr, whole_first: bool) -> list[Any]:
         later, on_path = set(map(id, dependent)), set(map(id, path))
         values |= run(jaxpr, [each for each in waiting if id(each) not in later], values)
         waiting = [each for each in waiting if id(each) in later and id(each) not in on_path]
-        computed, (grads, reached) = _along(jaxpr, path, values, loss, params, equation.params["hook_name"])
+        computed, (grads, reached) = _along(jaxpr, path, values, loss, params, hook_name)
         values |= computed
+        if outdated and _reaches(jaxpr, earlier, values, loss, outdated, params):
+            raise outdated_output(f"A part of the loss of {hook_name}", "jax.lax.stop_gradient")
         grads = jax.lax.optimization_barrier(grads) if whole_first else grads
         values |= zip(equation.outvars, [*grads, *map(jnp.asarray, reached)], strict=True)
     values |= run(jaxpr, waiting, values)
     return read(jaxpr.outvars, values)
+
+
+def _reaches(
+    jaxpr: core.Jaxpr, equations: list[core.JaxprEqn], values: dict, loss: Any, sources: list, params: list
+) -> bool:
+    """Whether a gradient flows from the loss to the sources by a way that passes none of the parameters."""
+    barred = set(params)
+    path = upstream(
+        downstream([each for each in equations if barred.isdisjoint(each.outvars)], sources), loss
+    )
+
+    def loss_of(arrays: list[jax.Array]) -> tuple[jax.Array, None]:
+        return run(jaxpr, path, values | dict(zip(sources, arrays, strict=True)))[loss], None
+
+    reached: list[Any] = []
+    if path:
+        jax.eval_shape(lambda: reached.extend(_value_and_gradient(loss_of, read(sources, values))[2][1]))
+    return any(reached)
 
 
 def _along(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from jflaxit.engine.gradient import Gradient, request_gradient
+from jflaxit.engine.layer_settings import LayerSettings
 from jflaxit.engine.reassigned import refuse_parameters_set_from_input
 from jflaxit.engine.records import Tag, call_loss_hook, name_of
 from jflaxit.errors import HookError
@@ -55,7 +56,10 @@ class Step:
         self._called_inside: dict[Model, None] = {}
         #: Each parameter before the step's edits to it, which are part of the way to the loss.
         self._unedited: dict[Cell, Any] = {}
+        #: For each parameter that the step has updated: the latest optimizer, and the earlier values.
+        self._updated: dict[Cell, tuple[Optimizer, list[Any]]] = {}
         self._loans: list[tuple[Model, Copy]] = []
+        self._settings = LayerSettings()
         self._level = core.get_opaque_trace_state()
 
     def next_key(self) -> jax.Array:
@@ -71,7 +75,9 @@ class Step:
     def _copy(self, model: Model) -> Copy:
         self._on_part(model)
         self.take_back_loans()
-        return model.copy(model.values(), self.next_key() if model.binding.layout.is_random else None)
+        copy = model.copy(model.values(), self.next_key() if model.binding.layout.is_random else None)
+        self._settings.apply(model, copy.module, self.modes.get(model))
+        return copy
 
     @property
     def is_outermost(self) -> bool:
@@ -100,15 +106,22 @@ class Step:
         copy.show(self.left_on.get(model, {}))
         if self._may_change(model):
             self._loans.append((model, copy))
+            self._settings.watch(model, copy.module)
         return copy.module
 
     def take_back_loans(self) -> None:
         """Keep what the hooks have changed through `net.module`, such as clipped weights."""
-        for model, copy in self._loans if self.is_outermost else ():
+        if not self.is_outermost:
+            return
+        self._settings.collect(self.modes)
+        for model, copy in self._loans:
             if changes := copy.changes(parameters=not model.is_evaluating):
                 cells = list(model.binding.cells.values())
-                self._unedited = {cells[index]: cells[index].value for index in changes} | self._unedited
+                before = {cells[index]: cells[index].value for index in changes}
+                self._unedited = before | self._unedited
                 model.binding.commit(changes)
+                for cell in filter(self._updated.__contains__, before):
+                    self._updated[cell][0].amend_average(cell, before[cell])
 
     def finish(self) -> None:
         self.take_back_loans()
@@ -140,12 +153,16 @@ class Step:
         loss, metrics, gradient = self._differentiate(opt, hook)
         self.emit(Tag("update", tag, opt), {"loss": loss.astype(jnp.float32), "lr": jnp.float32(opt.lr)})
         self.emit(Tag("metrics", tag), metrics)
+        for cell in (member.cell for member in opt.params.members):
+            self._updated[cell] = opt, [*self._outdated(cell), self._unedited.pop(cell, cell.value)]
         opt.update(*gradient)
-        for member in opt.params.members:
-            self._unedited.pop(member.cell, None)
+
+    def _outdated(self, cell: Cell) -> list[Any]:
+        return self._updated[cell][1] if cell in self._updated else []
 
     def _differentiate(self, opt: Optimizer, hook: Callable[[], Any]) -> tuple[jax.Array, dict, Gradient]:
         params = [self._unedited.get(member.cell, member.cell.value) for member in opt.params.members]
         loss, metrics = call_loss_hook(hook)
         self.take_back_loans()
-        return loss, metrics, request_gradient(loss, params, name_of(hook))
+        outdated = [value for member in opt.params.members for value in self._outdated(member.cell)]
+        return loss, metrics, request_gradient(loss, params, outdated, name_of(hook))

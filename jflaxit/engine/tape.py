@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from jflaxit.engine.batches import Batch
+from jflaxit.engine.gradient import outdated_output
 from jflaxit.engine.step import Clock, Step, key_at
 from jflaxit.engine.values import Leaf
 from jflaxit.errors import HookError
@@ -102,6 +103,7 @@ class Replay:
         self._older, self._called = older, dict.fromkeys(call.model for call in calls)
         self._links: dict[int, Link] = {}
         self._unrelated: set[int] = set()
+        self._outdated: set[int] = set()
         self._outputs: list[Any] = []
         self._plan: list[tuple[Call, list[bool], list[Link | None]]] = []
         for call in calls:
@@ -109,6 +111,8 @@ class Replay:
             links = [self.link(f"An argument of {call.model.name}", array) for array in call.arguments.arrays]
             outputs = [ref() for ref in call.outputs]
             self._outputs += outputs  # Alive, so that their ids stay theirs.
+            if any(cell in cells and cell.value is not value for cell, value in call.values.items()):
+                self._outdated.update(id(out) for out in outputs if out is not None)
             if any(current) or any(links) or call.has_sown:
                 self._links |= {
                     id(out): (len(self._plan), i) for i, out in enumerate(outputs) if out is not None
@@ -190,6 +194,8 @@ class Replay:
 
     def connect(self, leaves: Sequence[Leaf], outputs: list[list[Any]]) -> None:
         for leaf in leaves:
+            if id(leaf.value) in self._outdated:
+                raise outdated_output(leaf.path, "a jnp.copy of it")
             if link := self.link(leaf.path, leaf.value):
                 if leaf.put is None:
                     raise HookError(f"No gradient can reach {leaf.path}. Assign it to an attribute instead.")

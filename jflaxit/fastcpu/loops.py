@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from jflaxit.equations import Equations, downstream, inputs_of, outputs_of, read, run, uses_refs, variables
+from jflaxit.equations import Equations, downstream, inputs_of, outputs_of, read, run, variables
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.recurrent import with_prepared_weights
 from jflaxit.fastcpu.scans import Scan, with_fewer_rows
@@ -146,8 +146,7 @@ def _compute(loop: _Loop, *operands: jax.Array) -> list[jax.Array]:
 
 
 def scan(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
-    body = equation.params["jaxpr"]
-    if equation.effects or body.constvars or uses_refs(body.eqns):
+    if equation.effects or equation.params["jaxpr"].constvars:
         return None
     if fewer := with_fewer_rows(equation, graph):
         return fewer

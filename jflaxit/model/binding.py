@@ -223,6 +223,8 @@ class Binding:
             shown = left.cells.get(name, cell).synced if name in self._averages else None
             if (value := _value_of(cell.leaf)) is not cell.synced:
                 cell.value = cell.synced = value
+                # In eval mode no layer changes its statistics, so someone has set them on purpose.
+                self.loads += isinstance(cell.leaf, nnx.BatchStat)
             if shown is not None and shown is not value and shown.shape == value.shape:
                 _take_edit(self._averages[name], shown, value)
 

@@ -18,6 +18,7 @@ from jflaxit.distributed import on_host
 from jflaxit.errors import ConfigError, HookError, MissingDataError
 from jflaxit.logdir import RunFolder
 from jflaxit.model.binding import Binding, Copy, plain_attributes
+from jflaxit.model.following import move_towards
 from jflaxit.model.initialize import Initializer, redraw_kernels
 from jflaxit.model.linen import LinenModule
 from jflaxit.model.modes import MODE_FLAGS, set_mode
@@ -77,6 +78,8 @@ class Model:
         #: The moving averages that optimizers keep of the parameters, by name.
         self.averages: dict[str, Cell] = {}
         self.is_evaluating = self._was_captured = False
+        #: Whether it belongs to a trainer that has no optimizer for it.
+        self.is_teacher = False
         self.binding = Binding(module, self.averages)
         if refs := [name for name, cell in self.binding.cells.items() if isinstance(cell.value, jax.Ref)]:
             raise ConfigError(
@@ -125,11 +128,7 @@ class Model:
         """Move each parameter and statistic `1 - decay` of the way to the leader's, also in a step."""
         if leader is self:
             raise ConfigError("A model cannot follow itself. Make the follower with copy.deepcopy(model).")
-        module = self.module
-        mine, theirs = (nnx.state(each, (nnx.Param, nnx.BatchStat)) for each in (module, leader.module))
-        nnx.update(
-            module, jax.tree.map(lambda a, b: (decay * a + (1 - decay) * b).astype(a.dtype), mine, theirs)
-        )
+        move_towards(self.module, leader.module, decay)
 
     def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if scope := active_scope():
@@ -160,7 +159,8 @@ class Model:
     @property
     def uses_averages(self) -> bool:
         scope = active_scope()
-        return self.is_evaluating or not (self.training or (scope is not None and scope.training))
+        is_being_trained = scope is not None and scope.training and not self.is_teacher
+        return self.is_evaluating or not (self.training or is_being_trained)
 
     def values(self) -> list[Any]:
         """What a call runs on now, in the order of the binding's cells."""
@@ -212,6 +212,13 @@ class Model:
     @contextmanager
     def evaluating(self) -> Iterator[Model]:
         """Eval mode. Afterwards each layer is back in the mode, and has the state, that it had."""
+        if scope := traced_scope():
+            modes, scope.modes = scope.modes, scope.modes | {self: False}
+            try:
+                yield self
+            finally:
+                scope.modes = modes
+            return
         self.binding.pull()
         plain = plain_attributes(self.binding.layers())
         state = {cell: cell.share() for cell in self.binding.cells.values() if not cell.is_parameter}

@@ -174,7 +174,6 @@ class Optimizer:
 
     @property
     def configure(self) -> dict[str, Any]:
-        extras = {"clip_norm": self._clip_norm, "clip_value": self._clip_value, "ema": self._ema}
         return {
             "opt_name": self.name,
             "lr": self.lr,
@@ -182,6 +181,14 @@ class Optimizer:
             "decay_position": str(self.decay_position),
             "lr_reset": str(self.lr_reset or None),
             "position_type": self.position_type,
+        } | self.rule
+
+    @property
+    def rule(self) -> dict[str, Any]:
+        """What decides an update, apart from the rate."""
+        extras = {"clip_norm": self._clip_norm, "clip_value": self._clip_value, "ema": self._ema}
+        return {
+            "opt_name": self.name,
             "accumulate": self._accumulate,
             **{name: value for name, value in extras.items() if value is not None},
             **{name: _describe(value) for name, value in self._hparams.items()},
@@ -211,6 +218,14 @@ class Optimizer:
             cell.value = weights[name]
         for name, average in self.averages.items():
             average.value = averages[name]
+
+    def amend_average(self, cell: Cell, before: jax.Array) -> None:
+        """Average a weight as it was edited after the update, such as by a mask, instead of as `before`."""
+        if self._ema:
+            pairs = zip(self._names, self.params.members, strict=True)
+            name = next(name for name, member in pairs if member.cell is cell)
+            share = _share_of_update(self._ema, jnp.maximum(self.state.value["updates"], 1))
+            self.averages[name].value += share * (_widened(cell.value) - before)
 
     def _gather(self, weights: Tree, averages: Tree, state: Tree, grads: Tree, reached: Tree) -> Any:
         total = jax.tree.map(jnp.add, state["sum"], grads)
@@ -249,10 +264,14 @@ class Optimizer:
         rule = jax.tree.map_with_path(unless_unreached, rule, state["rule"])
         count = state["updates"] + 1
         if self._ema:
-            # Normalized by the weight of the updates so far, so that the initial weights have no share.
-            share = (1 - self._ema) / one_minus_power(self._ema, count)
+            share = _share_of_update(self._ema, count)
             averages = {k: (a + share * (weights[k] - a)).astype(a.dtype) for k, a in averages.items()}
         return weights, averages, state | {"updates": count, "rule": rule}
+
+
+def _share_of_update(decay: float, count: jax.Array) -> jax.Array:
+    """Normalized by the weight of the updates so far, so that the initial weights have none."""
+    return (1 - decay) / one_minus_power(decay, count)
 
 
 def _widened(array: jax.Array) -> jax.Array:

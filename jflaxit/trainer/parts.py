@@ -68,8 +68,12 @@ def unwrapped(dataset: Any) -> list[Any]:
 
 def align_averages(trainer: Any) -> None:
     """Have the models use the moving averages of the trainer's optimizers, not those of a replaced one."""
-    for opt in sorted(find(trainer, Optimizer).values(), key=lambda opt: bool(opt.averages)):
+    optimizers = sorted(find(trainer, Optimizer).values(), key=lambda opt: bool(opt.averages))
+    for opt in optimizers:
         opt.claim_averages(replacing=True)
+    trained = {member.cell for opt in optimizers for member in opt.params.members}
+    for model in models_of(trainer).values():
+        model.is_teacher = trained.isdisjoint(model.binding.cells.values())
 
 
 def stateful_parts(trainer: Any) -> dict[str, Model | Optimizer]:

@@ -8,6 +8,7 @@ from types import FunctionType, MethodType
 from typing import Any, cast
 
 from jflaxit.engine import Engine, Watched
+from jflaxit.errors import HookError
 from jflaxit.trainer.parts import align_averages, models_of
 from jflaxit.trainer.run import Run
 from jflaxit.trainer.run.evaluation import check_now
@@ -64,7 +65,13 @@ class Stages(Settings, Watched, metaclass=TrainerType):
         align_averages(self)
         self._run.open_for_stage()
         with self._engine.phase(training=True, sink=self._run.journal.add):
+            first, self._run.has_own_steps = self.step, False
             result = stage(*args, **kwargs)
+            if self._run.has_own_steps and self.step == first:
+                raise HookError(
+                    "train_epoch has updated the weights but not self.step, so every epoch would get the "
+                    "same dropout masks and no step decay. Begin each turn of its loop with self.step += 1."
+                )
             self._run.reach_step(self.step)
             self._run.journal.flush()
         return result

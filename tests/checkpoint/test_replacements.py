@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import pytest
 from flax import nnx
 
+from jflaxit import Optimizer
 from jflaxit.errors import CheckpointError
 from tests.helpers import Classifier, PlainLoop, blobs, classifier, cross_entropy
 
@@ -102,3 +103,19 @@ def test_a_partial_that_was_edited_counts_as_replaced(tmp_path):
     classifier(tmp_path, Clipped, 1).train()
     with pytest.raises(CheckpointError, match=r"self\.clip"):
         classifier(tmp_path, Clipped, 2).train(resume=True)
+
+
+def test_a_resume_with_the_optimizer_that_the_run_had_replaced_is_refused(tmp_path):
+    class Switching(Classifier):
+        def train_epoch(self):
+            if self.current_epoch == 2:
+                self.opt = Optimizer(self.net.parameters(), "SGD", lr=0.1, momentum=0.5)
+            super().train_epoch()
+
+    def resume(name, epochs, momentum):
+        return classifier(tmp_path / name, Switching, epochs, opt={"momentum": momentum}).train(resume=True)
+
+    resume("parts", 2, 0.9)
+    with pytest.raises(CheckpointError, match=r"replaced self\.opt by .*0\.5"):
+        resume("parts", 3, 0.9)
+    assert resume("parts", 3, 0.5) == resume("whole", 3, 0.9)

@@ -2,12 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from flax import nnx
 
-from jflaxit import Model
+from jflaxit import Model, Predictor
+from jflaxit.dataset import DataLoadersFactory
 from jflaxit.errors import ConfigError, HookError
-from tests.helpers import Net, assert_same, classifier, weights
+from tests.helpers import Convolutional, Net, assert_same, classifier, weights
 
 
 def through_a_ref(x):
@@ -47,3 +49,19 @@ def test_a_layer_with_its_own_set_view_follows_the_mode():
     with net.evaluating():
         assert net(zero) == 0
     assert net(zero) == 100 and net.eval()(zero) == 0 and net.train()(zero) == 100
+
+
+def test_a_convolutional_network_that_writes_to_a_ref_is_exported_in_order(tmp_path):
+    class Buffered(Convolutional):
+        def __call__(self, x):
+            ref = jax.new_ref(self.head.bias[...])
+            ref[...] = super().__call__(x).sum(0)
+            return ref[...][None]
+
+    images = np.random.default_rng(0).normal(size=(8, 4, 8, 1)).astype(np.float32)
+    data = DataLoadersFactory.from_datasets((images, np.arange(8) % 3), batch_size=1)
+    trainer = classifier(tmp_path, epochs=1, module=Buffered(), data=data, jit=False)
+    trainer.train()
+    np.testing.assert_allclose(
+        Predictor(tmp_path)(images), [trainer.net(image[None])[0] for image in images], atol=1e-5
+    )

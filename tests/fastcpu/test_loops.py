@@ -134,3 +134,15 @@ def test_a_weight_is_transposed_once_for_all_steps():
     _, steps = (each for each in jax.make_jaxpr(fast(loop))(*operands).eqns if each.primitive.name == "scan")
     products = [each for each in steps.params["jaxpr"].eqns if each.primitive.name == "dot_general"]
     assert [each.params["dimension_numbers"][0] for each in products] == [((1,), (0,))]
+
+
+def test_a_loop_that_writes_to_a_ref_keeps_its_order(always_stacked):
+    def loop(start, rows, w):
+        def step(h, x):
+            ref = jax.new_ref(jnp.zeros_like(h))
+            ref[...] = h @ w
+            return jnp.tanh(ref[...] + x @ w), None
+
+        return lax.scan(step, start, rows)[:1]
+
+    assert_equal_to_xla(loop, normal((2, 64)), normal((3, 2, 64)), normal((64, 64)) / 8)

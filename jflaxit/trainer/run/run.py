@@ -30,6 +30,8 @@ class Run(Session):
         #: This epoch's results by tag, and the step at which its training began.
         self._results: dict[str, dict[str, float]] = {}
         self._first_step = 0
+        #: Whether a loop of the user's own has taken a step in the training under way.
+        self.has_own_steps = False
         self._must_save = self._has_looped = self._is_best = False
 
     def begin_epoch(self) -> bool:
@@ -114,6 +116,7 @@ class Run(Session):
 
     def before_own_step(self) -> None:
         """What the built-in loop does between steps, for a loop of the user's own."""
+        self.has_own_steps = True
         self.state.attributes.require_replacements()
         self.reach_step(self._trainer.step - 1)
         if self._look_up()[1]:

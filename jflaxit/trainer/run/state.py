@@ -37,6 +37,7 @@ class RunState:
         self.best = Best()
         self.history: dict[str, dict[str, list[float]]] = {}
         self._attributes: Attributes | None = None
+        self._first_rules: dict[str, str] = {}
 
     @property
     def attributes(self) -> Attributes:
@@ -51,6 +52,22 @@ class RunState:
             for name, data in find(self._trainer, DataLoadersFactory).items()
         }
 
+    def _replaced_rules(self) -> dict[str, str]:
+        """Those of the optimizers that are no longer what the run began with."""
+        rules = {name: str(opt.rule) for name, opt in find(self._trainer, Optimizer).items()}
+        return {
+            name: rule for name, rule in rules.items() if self._first_rules.setdefault(name, rule) != rule
+        }
+
+    def _refuse_other_rules(self, saved: dict[str, str], source: str) -> None:
+        replaced = self._replaced_rules()
+        for name, rule in saved.items():
+            if name not in replaced and self._first_rules.get(name, rule) != rule:
+                raise CheckpointError(
+                    f"In {source}, the run had replaced self.{name} by {rule}, but it is "
+                    f"{self._first_rules[name]} now. Build the later optimizer before resuming."
+                )
+
     def capture(self, everything: bool = False) -> Snapshot:
         trainer = self._trainer
         trainer._engine.settle()
@@ -63,6 +80,7 @@ class RunState:
             "history": {tag: {k: list(v) for k, v in keys.items()} for tag, keys in self.history.items()},
             "totals": copy.deepcopy(self._journal.totals),
             "data_order": self._data_order(),
+            "rules": self._replaced_rules(),
             "numbers": trainer._engine.state_dict(),
             "logs": self._folder.position(),
             "trained": [
@@ -80,6 +98,7 @@ class RunState:
     def restore(self, snapshot: Snapshot, source: str, lasting: bool = True) -> None:
         """Make the trainer as it was. The logs are the caller's to rewind."""
         trainer, state, attributes = self._trainer, copy.deepcopy(snapshot.state), self.attributes
+        self._refuse_other_rules(state.get("rules", {}), source)
         attributes.load_data_settings(snapshot)
         if state["position"]["batches_done"] and state["data_order"] != self._data_order():
             raise CheckpointError(
