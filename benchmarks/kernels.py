@@ -71,10 +71,20 @@ CASES = {
     "3x3 in 8 groups, 64, 8 x 16x16": conv((8, 16, 16, 64), 64, 3, groups=8),
     "depthwise 3x3, 96, 16 x 14x14": conv((16, 14, 14, 96), 96, 3, groups=96),
     "depthwise 5x5 stride 2, 48, 16 x 28x28": conv((16, 28, 28, 48), 48, 5, 2, groups=48),
+    "depthwise 13x13, 64, 8 x 16x16": conv((8, 16, 16, 64), 64, 13, groups=64),
     "max pool 2x2, 64, 32 x 32x32": pool(nnx.max_pool, 2, 2),
     "max pool 3x3 stride 2, the same": pool(nnx.max_pool, 3, 2),
     "average pool 2x2, the same": pool(nnx.avg_pool, 2, 2),
     "average pool 3x3 stride 2, the same": pool(nnx.avg_pool, 3, 2),
+    "average pool 7x7 stride 1, the same": pool(nnx.avg_pool, 7, 1),
+    "bilinear resize to double, 32, 8 x 64x64": (
+        partial(jax.image.resize, shape=(8, 128, 128, 32), method="bilinear"),
+        [(8, 64, 64, 32)],
+    ),
+    "causal attention, 4 heads of 32, 8 x 256": (
+        partial(jax.nn.dot_product_attention, is_causal=True),
+        [(8, 256, 4, 32)] * 3,
+    ),
 }
 
 

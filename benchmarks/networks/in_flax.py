@@ -129,6 +129,26 @@ def convnext(rngs: nnx.Rngs) -> nnx.Module:
     return Sequential(nnx.Conv(3, 64, (2, 2), 2, rngs=rngs), *blocks, _mean_then_classes(64, rngs))
 
 
+def convmixer(rngs: nnx.Rngs) -> nnx.Module:
+    def activated(layer: nnx.Module) -> nnx.Module:
+        return Sequential(layer, nnx.gelu, nnx.BatchNorm(128, rngs=rngs))
+
+    def block() -> nnx.Module:
+        spatial = nnx.Conv(128, 128, (9, 9), feature_group_count=128, rngs=rngs)
+        return Sequential(_residual(activated(spatial)), activated(nnx.Conv(128, 128, (1, 1), rngs=rngs)))
+
+    stem = activated(nnx.Conv(3, 128, (2, 2), 2, rngs=rngs))
+    return Sequential(stem, block(), block(), _mean_then_classes(128, rngs))
+
+
+def decoder(rngs: nnx.Rngs) -> nnx.Module:
+    def doubled(x: jax.Array) -> jax.Array:
+        return jax.image.resize(x, (len(x), 2 * x.shape[1], 2 * x.shape[2], x.shape[3]), "bilinear")
+
+    stages = (Sequential(doubled, nnx.Conv(i, i // 2, (3, 3), rngs=rngs), nnx.relu) for i in (64, 32))
+    return Sequential(nnx.Conv(3, 64, (4, 4), 4, rngs=rngs), *stages, _mean_then_classes(16, rngs))
+
+
 def densenet(rngs: nnx.Rngs) -> nnx.Module:
     def grown(width: int) -> nnx.Module:
         new = Sequential(nnx.BatchNorm(width, rngs=rngs), nnx.relu, nnx.Conv(width, 12, (3, 3), rngs=rngs))
@@ -177,6 +197,8 @@ NETWORKS = {
     "resnet": (resnet, (16, 64, 64, 3)),
     "efficientnet": (efficientnet, (32, 32, 32, 3)),
     "convnext": (convnext, (32, 32, 32, 3)),
+    "convmixer": (convmixer, (16, 32, 32, 3)),
+    "decoder": (decoder, (4, 128, 128, 3)),
     "densenet": (densenet, (32, 32, 32, 3)),
     "unet": (unet, (16, 32, 32, 3)),
     "volumes": (volumes, (8, 16, 32, 32, 1)),
@@ -185,5 +207,6 @@ NETWORKS = {
     "lstm": (partial(recurrent, nnx.OptimizedLSTMCell), (64, 64)),
     "bilstm": (bilstm, (32, 50)),
     "transformer": (transformer, (32, 64)),
+    "long-transformer": (transformer, (8, 256)),
 }
-TEXTS = ("gru", "lstm", "bilstm", "transformer")
+TEXTS = ("gru", "lstm", "bilstm", "transformer", "long-transformer")

@@ -104,6 +104,23 @@ def convnext() -> nn.Module:
     return Sequential(nn.Conv2d(3, 64, 2, 2), block(), block(), _mean_then_classes(64, (2, 3)))
 
 
+def convmixer() -> nn.Module:
+    def activated(layer: nn.Module) -> nn.Module:
+        return Sequential(layer, nn.GELU(), nn.BatchNorm2d(128))
+
+    def block() -> nn.Module:
+        spatial = activated(nn.Conv2d(128, 128, 9, padding=4, groups=128))
+        return Sequential(Apply(lambda x, body: x + body(x), spatial), activated(nn.Conv2d(128, 128, 1)))
+
+    return Sequential(activated(nn.Conv2d(3, 128, 2, 2)), block(), block(), _mean_then_classes(128, (2, 3)))
+
+
+def decoder() -> nn.Module:
+    doubled = nn.Upsample(scale_factor=2, mode="bilinear")
+    stages = (Sequential(doubled, nn.Conv2d(i, i // 2, 3, padding=1), relu()) for i in (64, 32))
+    return Sequential(nn.Conv2d(3, 64, 4, 4), *stages, _mean_then_classes(16, (2, 3)))
+
+
 def densenet() -> nn.Module:
     def grown(width: int) -> nn.Module:
         new = Sequential(nn.BatchNorm2d(width), relu(), nn.Conv2d(width, 12, 3, padding=1))
@@ -136,7 +153,8 @@ def transformer() -> nn.Module:
 
 NETWORKS = {
     **{each.__name__: each for each in (vgg, mobilenet, resnet, efficientnet, convnext, densenet, unet)},
-    **{each.__name__: each for each in (volumes, dilated, transformer)},
+    **{each.__name__: each for each in (convmixer, decoder, volumes, dilated, transformer)},
+    "long-transformer": transformer,
     "table": partial(mlp, 30, 64),
     "wide": partial(mlp, 784, 1024),
     "lenet": partial(lenet, 1),

@@ -7,10 +7,10 @@ import numpy as np
 from jflaxit.fastcpu import batch_last, depthwise, direct, grouped, patches, thin, winograd
 from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.layer import Layer, Product, Role
-from jflaxit.fastcpu.windows import VECTOR
+from jflaxit.fastcpu.windows import MAX_TAPS, VECTOR
 
-# Each tap is an operation to compile, and patches take as many times the input's memory as there are taps.
-_MAX_TAPS, _MAX_SCRATCH_ELEMENTS = 49, 1 << 24
+# Patches take as many times the input's memory as there are taps.
+_MAX_SCRATCH_ELEMENTS = 1 << 24
 _THIN, _FEW_TERMS = 4, 36
 _NARROW_INPUTS, _NARROW_OUTPUTS = 10, 20
 _SIMD = np.show_config(mode="dicts")["SIMD Extensions"]
@@ -34,7 +34,7 @@ def _winograd_wins(layer: Layer) -> bool:
 
 def _batch_last_wins(layer: Layer, is_batch_last: bool) -> bool:
     """Where the channels would leave much of a vector empty. Only a picture is worth transposing for it."""
-    if layer.batch < VECTOR or layer.phases > 1 or layer.rows.taps == 1 or layer.taps > _MAX_TAPS:
+    if layer.batch < VECTOR or layer.phases > 1 or layer.rows.taps == 1 or layer.taps > MAX_TAPS:
         return False
     if layer.before <= _THIN:
         return layer.after <= _NARROW_OUTPUTS and layer.after != VECTOR
@@ -55,16 +55,17 @@ def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) 
     """The module that computes `product` fastest. `is_batch_last` says that an operand is stored so."""
     layer, role, _ = product
     # Only XLA's convolution sends a gradient back through a dilated kernel.
-    has_taps = layer.taps <= _MAX_TAPS and not (layer.is_dilated and role == "input_gradient")
+    has_taps = layer.taps <= MAX_TAPS and not (layer.is_dilated and role == "input_gradient")
     if layer.groups > 1:
-        is_depthwise = layer.groups == layer.before and layer.taps <= _MAX_TAPS
-        return depthwise if is_depthwise and (has_taps or layer.phases == 1) else grouped
+        is_spread = role == "input_gradient" and layer.phases > 1
+        is_beyond = is_spread and (layer.is_dilated or layer.rows.shifts * layer.columns.shifts > MAX_TAPS)
+        return depthwise if layer.groups == layer.before and not is_beyond else grouped
     if patches.is_whole_image(layer) or patches.is_tiled(layer) or (has_taps and layer.taps == 1):
         return patches
     if _batch_last_wins(layer, is_batch_last):
         return batch_last
     if layer.before <= _THIN:
-        return _for_thin(layer, role) if layer.taps <= _MAX_TAPS else direct
+        return _for_thin(layer, role) if layer.taps <= MAX_TAPS else direct
     if may_round_more and _winograd_wins(layer):
         return winograd
     if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:

@@ -10,7 +10,7 @@ from jax import lax
 from jflaxit.fastcpu.windows import TERMS, Axis, pad, total, written_out
 
 
-def _per_loop(count: int, most: int) -> int:
+def per_loop(count: int, most: int) -> int:
     """How many of `count` positions one loop adds up, so that the last such group is as full as can be."""
     most = min(count, most)
     return min(range(-(-most // 2), most + 1), key=lambda size: (-count % size, -size))
@@ -23,8 +23,8 @@ def correlate(rows: Axis, columns: Axis, x: jax.Array, y: jax.Array) -> jax.Arra
     broadcast, and stay in the result, whose rows and columns are the taps.
     """
     # XLA writes out whatever it reduces. Adding positions first, in the loop that multiplies, leaves it less.
-    across = _per_loop(columns.outputs, TERMS)
-    down = _per_loop(rows.outputs, TERMS // across)
+    across = per_loop(columns.outputs, TERMS)
+    down = per_loop(rows.outputs, TERMS // across)
     more_rows, more_columns = -rows.outputs % down, -columns.outputs % across
     rows = rows._replace(outputs=rows.outputs + more_rows)
     columns = columns._replace(outputs=columns.outputs + more_columns)

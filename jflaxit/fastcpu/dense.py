@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from jflaxit.fastcpu import stacks
+from jflaxit.fastcpu import attention, stacks
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.transposing import in_row_order
 from jflaxit.fastcpu.windows import written_out
@@ -44,12 +44,14 @@ def _input_gradient(precision: Any, y: jax.Array, w: jax.Array) -> jax.Array:
     return times_transposed(y.reshape(-1, y.shape[-1]), w, precision).reshape(*y.shape[:-1], len(w))
 
 
-def dot_general(equation: core.JaxprEqn, _: Graph) -> Replacement | None:
+def dot_general(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     (left, right), (batch, _) = equation.params["dimension_numbers"]
     avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
     (first, second, result), precision = avals, equation.params["precision"]
-    if batch or not left or any(each.dtype != jnp.float32 or not each.size for each in avals):
+    if not left or any(each.dtype != jnp.float32 or not each.size for each in avals):
         return None
+    if batch:
+        return attention.stacked_product(equation, graph)
     if [*left] == [*right] == [*range(len(left))] and result.size < max(first.size, second.size):
         return Replacement(functools.partial(_kernel_gradient, len(left), precision), equation.invars)
     is_sent_back = ([*left], [*right], second.ndim) == ([first.ndim - 1], [1], 2)

@@ -16,6 +16,7 @@ from jflaxit.fastcpu.lookup import gather, scatter_add
 from jflaxit.fastcpu.loops import scan
 from jflaxit.fastcpu.ordering import ELEMENTWISE, elementwise
 from jflaxit.fastcpu.pooling import pool, pool_gradient
+from jflaxit.fastcpu.resizing import resize
 from jflaxit.fastcpu.sums import reduce_sum
 
 _RULES: Rules = {
@@ -31,6 +32,8 @@ _RULES: Rules = {
     "scatter-add": scatter_add,
     "scan": scan,
 }
+#: These are no reason by themselves to look into a call or a loop.
+_MINOR_RULES: Rules = {"jit": resize, **dict.fromkeys(ELEMENTWISE, elementwise)}
 #: With the parameter that holds the function.
 _PLAIN_CALLS = {"jit": "jaxpr"} | dict.fromkeys(
     ["closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr"
@@ -82,7 +85,7 @@ def _evaluate(jaxpr: core.Jaxpr, args: Sequence[Any], rules: Rules, orders: Orde
     graph = Graph(jaxpr, args, orders)
     for equation in jaxpr.eqns:
         name, variables = equation.primitive.name, equation.outvars
-        rule = rules.get(name, elementwise if name in ELEMENTWISE else None) if variables else None
+        rule = rules.get(name, _MINOR_RULES.get(name)) if variables else None
         if rule and graph.is_computed(variables[0]):
             continue
         with equation.ctx.manager:

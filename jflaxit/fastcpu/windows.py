@@ -14,6 +14,8 @@ from jax import lax
 VECTOR = 16
 #: As many multiply-adds are written out in one loop.
 TERMS = 32
+#: Each tap of a convolution is an operation to compile.
+MAX_TAPS = 49
 _FEW_TERMS, _CHAINS = 16, 4
 
 

@@ -129,6 +129,14 @@ def test_depthwise_layers_give_xlas_values_and_gradients(case):
     check(case)
 
 
+@few
+@given(layers([(1, 1), (1, 2)], groups=(3,), largest_kernel=5))
+def test_depthwise_layers_give_xlas_values_and_gradients_in_pieces(case):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(depthwise, "MAX_TAPS", 2)
+        check(case)
+
+
 @settings(few, max_examples=6)
 @given(layers([(2, 3), (8, 16)], groups=(4,), largest_kernel=3))
 def test_grouped_layers_give_xlas_values_and_gradients(case):
@@ -268,6 +276,9 @@ def test_a_kernel_larger_than_its_image_is_not_exchanged_with_it(monkeypatch):
         ([(2, 3, 67, 4), (3, 5, 1, 4)], {"feature_group_count": 4, "stride": 2}, {depthwise}),
         ([(2, 11, 7, 4), (3, 3, 1, 4)], {"feature_group_count": 4}, {depthwise}),
         ([(2, 1, 41, 3), (1, 31, 1, 3)], {"feature_group_count": 3}, {depthwise}),
+        ([(2, 1, 70, 3), (1, 67, 1, 3)], {"feature_group_count": 3, "rhs_dilation": (1, 2)}, {depthwise}),
+        ([(2, 14, 12, 2), (13, 11, 1, 2)], {"feature_group_count": 2}, {depthwise}),
+        ([(2, 11, 12, 2), (9, 9, 1, 4)], {"feature_group_count": 2, "stride": 2}, {depthwise}),
         ([(8, 8, 8, 64), (3, 3, 4, 64)], {"feature_group_count": 16}, {grouped, winograd}),
     ],
 )

@@ -2,6 +2,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jflaxit.fastcpu import stacks
 from jflaxit.fastcpu.transposing import transposed
@@ -32,3 +34,20 @@ def test_stacks_of_narrow_products_equal_numpys(rows, before, after):
 @pytest.mark.parametrize("shape", [(17, 256), (3, 20, 128), (5, 128), (40, 30)])
 def test_a_transposition_in_blocks_equals_numpys(shape):
     np.testing.assert_array_equal(jax.jit(transposed)(normal(shape)), normal(shape).swapaxes(-1, -2))
+
+
+@settings(max_examples=25)
+@given(st.permutations("bhqk"), st.permutations("bhkd"), st.booleans(), st.sampled_from([1, 3]))
+def test_a_stack_of_products_with_a_large_operand_gives_xlas_result(large, small, is_first, heads):
+    lengths = {"b": 2, "h": heads, "q": 190, "k": 180, "d": 4}
+    names = ["".join(each) for each in ((large, small) if is_first else (small, large))]
+    layer = with_gradients(lambda *operands: jnp.einsum(",".join(names) + "->bqhd", *operands))
+    assert_equal_to_xla(layer, *(normal([lengths[axis] for axis in name]) for name in names))
+
+
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_attention_gives_xlas_values_and_gradients(key_heads):
+    layer = with_gradients(lambda *operands: jax.nn.dot_product_attention(*operands, is_causal=True))
+    arrays = normal((2, 96, 4, 8)), *normal((2, 2, 100, key_heads, 8))
+    assert_equal_to_xla(layer, *arrays)
+    assert "optimization_barrier" in str(jax.make_jaxpr(fast(layer))(*arrays))

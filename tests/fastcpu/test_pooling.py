@@ -45,7 +45,28 @@ def test_nan_and_infinity_send_the_gradient_where_xla_does(dtype):
 def test_the_gradient_of_a_large_sum_is_spread_without_a_second_sum(stride):
     layer, x = pooling("sum", (1, 7, 7, 1), (1, stride, stride, 1), "VALID"), normal((2, 7, 7, 3))
     assert_equal_to_xla(layer, x)
-    assert str(jax.make_jaxpr(fast(layer))(x)).count("reduce_window_sum") == 1
+    assert str(jax.make_jaxpr(fast(layer))(x)).count("reduce_window_sum") == (stride == 7)
+
+
+@settings(max_examples=20)
+@given(st.integers(10, 60), st.integers(1, 4), st.integers(1, 2), st.integers(0, 30), st.integers(0, 9))
+def test_a_moving_sum_gives_xlas_values_and_gradients(taps, stride, dilation, low, high):
+    window = (
+        (1, taps, 3, 1),
+        (1, stride, 1, 1),
+        [(0, 0), (low, high), (1, 0), (0, 0)],
+        None,
+        (1, dilation, 1, 1),
+    )
+    layer, x = pooling("sum", *window), normal((2, 125, 4, 3))
+    assert_equal_to_xla(layer, x)
+    assert "reduce_window" not in str(jax.make_jaxpr(fast(layer))(x))
+
+
+def test_a_nan_reaches_only_the_moving_sums_that_hold_it():
+    x = normal((2, 90, 3))
+    x[0, 40, 1] = np.nan
+    assert_equal_to_xla(pooling("sum", (1, 29, 1), (1, 1, 1), "SAME"), x)
 
 
 @pytest.mark.parametrize("kind", KINDS)
