@@ -14,7 +14,7 @@ from jax.extend import core
 from jflaxit import fastcpu
 from jflaxit.devices import is_key
 from jflaxit.distributed import on_host
-from jflaxit.equations import downstream, inputs_of, outputs_of, pruned, read, run, uses_refs, variables
+from jflaxit.equations import downstream, inputs_of, outputs_of, pruned, read, run, variables
 from jflaxit.predict.bundle import ANYWHERE, BEFORE_CPU, ON_CPU, Programs
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -75,7 +75,7 @@ def export_programs(
     shapes = [jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights]
     any_inputs = inputs_for(jax.export.symbolic_shape("rows")[0])
     programs = {ANYWHERE: jax.export.export(jax.jit(compute), platforms=_PLATFORMS)(shapes, any_inputs)}
-    if cpu_rows and fastcpu.has_convolution(jaxpr) and not uses_refs(jaxpr.eqns):
+    if cpu_rows and fastcpu.has_convolution(jaxpr):
         programs |= _cpu_programs(compute, shapes, inputs_for(cpu_rows))
     return programs, weights
 
