@@ -1,7 +1,7 @@
 """What models and optimizers share with the engine that runs them, without importing it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -28,12 +28,18 @@ class Scope(Protocol):
     training: bool
     #: Cells may hold traced values, so nothing may be written through to the user's modules.
     traced: bool
-    #: `train()` and `eval()` calls made while traced, by model.
-    modes: dict[Any, bool]
 
     def call(self, model: Any, method: str, args: tuple, kwargs: dict) -> Any: ...
 
     def lend(self, model: Any) -> Any: ...
+
+
+class TracedScope(Scope, Protocol):
+    """It keeps the modes that hooks set."""
+
+    def set_mode(self, model: Any, training: bool) -> None: ...
+
+    def evaluating(self, model: Any) -> AbstractContextManager[None]: ...
 
 
 _active: ContextVar[Any] = ContextVar("scope", default=None)
@@ -43,7 +49,7 @@ def active_scope() -> Scope | None:
     return _active.get()
 
 
-def traced_scope() -> Scope | None:
+def traced_scope() -> TracedScope | None:
     scope = _active.get()
     return scope if scope is not None and scope.traced else None
 

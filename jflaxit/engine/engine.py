@@ -88,8 +88,11 @@ class Engine:
             raise ConfigError("jit=False is for one process. Debug there, or leave it out.")
         phase = self._phase("training" if training else "evaluation", sink)
         phase.tick = None if training else _NO_BATCH
-        with activate(phase):
-            yield
+        try:
+            with activate(phase):
+                yield
+        finally:
+            phase.end_steps()
 
     @property
     def _scope(self) -> Phase | Step:
@@ -189,6 +192,7 @@ class Engine:
                 batch = batch or next(upcoming, None)
         finally:
             runner.settle()
+            phase.end_steps()
             self._runner = None
             phase.tick = None if phase.training else _NO_BATCH
             getattr(source, "close", lambda: None)()

@@ -36,12 +36,27 @@ def request_gradient(
     return outputs[: len(params)], outputs[len(params) :]
 
 
-def outdated_output(what: str, otherwise: str) -> HookError:
+def _outdated_output() -> HookError:
     return HookError(
-        f"{what} comes from a forward pass that ran before an earlier update of the optimizer's parameters, "
-        "so its gradient would be lost. Call the network again in the hook, or add the losses up and update "
-        f"once. If no gradient is meant, use {otherwise}."
+        "A part of a loss comes from a forward pass that ran before an earlier update of the optimizer's "
+        "parameters, so its gradient would be lost. Call the network again in the hook, or add the losses up "
+        "and update once. If no gradient is meant, use jax.lax.stop_gradient in the hook."
     )
+
+
+@jax.custom_vjp
+def refusing_gradient(outdated: jax.Array, param: jax.Array) -> jax.Array:
+    """`outdated`, such that a gradient for `param` is refused if it has to pass through."""
+    return outdated
+
+
+def _refuse(_: None, grad: Any) -> tuple[None, None]:
+    if not isinstance(grad, SymbolicZero):
+        raise _outdated_output()
+    return None, None
+
+
+refusing_gradient.defvjp(lambda outdated, _: (outdated.value, None), _refuse, symbolic_zeros=True)
 
 
 def _value_and_gradient(function: Callable, params: list[jax.Array]) -> tuple[Any, Any, Gradient]:
@@ -86,11 +101,8 @@ def evaluate(jaxpr: core.Jaxpr, whole_first: bool) -> list[Any]:
             earlier.append(equation)
             waiting.append(equation)
             continue
-        (loss, *arrays), count, hook_name = (
-            equation.invars,
-            equation.params["count"],
-            equation.params["hook_name"],
-        )
+        loss, *arrays = equation.invars
+        count, hook_name = equation.params["count"], equation.params["hook_name"]
         params, outdated = arrays[:count], arrays[count:]
         dependent = downstream(earlier, params)
         if uses_refs(dependent):
@@ -106,7 +118,7 @@ def evaluate(jaxpr: core.Jaxpr, whole_first: bool) -> list[Any]:
         computed, (grads, reached) = _along(jaxpr, path, values, loss, params, hook_name)
         values |= computed
         if outdated and _reaches(jaxpr, earlier, values, loss, outdated, params):
-            raise outdated_output(f"A part of the loss of {hook_name}", "jax.lax.stop_gradient")
+            raise _outdated_output()
         grads = jax.lax.optimization_barrier(grads) if whole_first else grads
         values |= zip(equation.outvars, [*grads, *map(jnp.asarray, reached)], strict=True)
     values |= run(jaxpr, waiting, values)

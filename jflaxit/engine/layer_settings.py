@@ -1,46 +1,68 @@
-"""A hook's edits to layers' flags and numbers, such as `net.module.norm.eval()`, for the rest of a step."""
+"""What a hook sets for the rest of a step: `net.eval()`, `net.module.norm.eval()`, a layer's rate."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from flax import nnx
 
-from jflaxit.model import Model
-from jflaxit.model.binding import plain_attributes
-from jflaxit.model.modes import MODE_FLAGS
+from jflaxit.model.modes import MODE_FLAGS, set_mode
 
-#: A layer's path, and the name of its attribute.
-Place = tuple[tuple, str]
+#: By a layer's path and the name of its attribute.
+Settings = dict[tuple[tuple, str], Any]
 
 
-def _settings_of(module: nnx.Module) -> dict[Place, Any]:
+def _attributes_of(module: nnx.Module) -> Settings:
     layers = nnx.iter_modules(module)
-    return {
-        (path, name): value for path, layer in layers for _, name, value in plain_attributes([(path, layer)])
-    }
+    pairs = ((path, name, value) for path, layer in layers for name, value in vars(layer).items())
+    return {(path, name): value for path, name, value in pairs if not name.startswith("_pytree")}
 
 
 class LayerSettings:
-    """Each call runs on a fresh copy of a module, which would not have what was set on another."""
+    """Those of one model. Each call runs on a fresh copy of its module, which would not have them."""
 
     def __init__(self) -> None:
-        self._lent: list[tuple[Model, nnx.Module, dict[Place, Any]]] = []
-        #: With the mode that the step had given the whole model at the time.
-        self._edits: dict[Model, dict[Place, tuple[Any, bool | None]]] = {}
+        self._lent: list[tuple[nnx.Module, Settings]] = []
+        #: The mode of the whole model, if it was set, and the edits that came later or are not of modes.
+        self._mode: bool | None = None
+        self._edits: Settings = {}
 
-    def watch(self, model: Model, module: nnx.Module) -> None:
-        self._lent.append((model, module, _settings_of(module)))
+    def watch(self, module: nnx.Module) -> None:
+        self._lent.append((module, _attributes_of(module)))
 
-    def collect(self, modes: Mapping[Model, bool]) -> None:
-        for model, module, seen in self._lent:
-            for place, value in _settings_of(module).items():
-                if seen.get(place) != value:
-                    seen[place] = value
-                    self._edits.setdefault(model, {})[place] = value, modes.get(model)
+    def _collect(self) -> None:
+        for module, seen in self._lent:
+            for place, value in _attributes_of(module).items():
+                if seen.get(place, self) is not value and not nnx.has_data(value):
+                    seen[place] = self._edits[place] = value
 
-    def apply(self, model: Model, module: nnx.Module, mode: bool | None) -> None:
-        """A later `train()` or `eval()` of the whole model wins over a layer's mode."""
-        layers = dict(nnx.iter_modules(module)) if model in self._edits else {}
-        for (path, name), (value, mode_then) in self._edits.get(model, {}).items():
-            if path in layers and (mode == mode_then or name not in MODE_FLAGS):
+    def apply(self, module: nnx.Module) -> None:
+        self._collect()
+        if self._mode is not None:
+            set_mode(module, self._mode)
+        layers = dict(nnx.iter_modules(module)) if self._edits else {}
+        for (path, name), value in self._edits.items():
+            if path in layers:
                 setattr(layers[path], name, value)
+
+    def _edits_of(self, *, modes: bool) -> Settings:
+        self._collect()
+        return {place: value for place, value in self._edits.items() if (place[1] in MODE_FLAGS) == modes}
+
+    def set_mode(self, training: bool) -> None:
+        self._mode, self._edits = training, self._edits_of(modes=False)
+        # So that a later edit is noticed. Flax would refuse `setattr` under a hook's own grad or vmap.
+        for module, seen in self._lent:
+            for path, layer in nnx.iter_modules(module):
+                for name in vars(layer).keys() & MODE_FLAGS:
+                    vars(layer)[name] = seen[path, name] = not training
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        mode, flags, lent = self._mode, self._edits_of(modes=True), self._lent
+        self._lent = []
+        self.set_mode(False)
+        try:
+            yield
+        finally:
+            self._mode, self._edits, self._lent = mode, self._edits_of(modes=False) | flags, lent

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jflaxit.engine.averaging import StepEdits
 from jflaxit.engine.batches import Batch
 from jflaxit.engine.compiler import Compiler, Runner
 from jflaxit.engine.eager import EagerStep
@@ -33,13 +34,12 @@ class Phase:
         self, compiler: Compiler, jit: bool, stream: int, training: bool, sink: Callable[[Emitted], None]
     ) -> None:
         self.compiler, self.jit, self.training, self.sink = compiler, jit, training, sink
-        self.modes: dict[Model, bool] = {}
         #: The number of the validation batch under way. None follows the trainer's step.
         self.tick: int | None = None
         #: The samples in the batch under way, where the engine knows the batch.
         self.samples: int | None = None
         self._clock = Clock(stream, -1, 0)
-        self._tape = Tape()
+        self._tape, self._edits = Tape(), StepEdits(int(compiler.host.step))
         #: The models that the latest compiled or direct run has called.
         self._called: list[Model] = []
         self._sown: dict[Model, dict[Any, Any]] = {}
@@ -68,8 +68,15 @@ class Phase:
         self._send([(tag, values)])
 
     def _send(self, records: list[tuple[Tag, dict[str, Any]]]) -> None:
+        for tag, _ in records:
+            if tag.kind == "update":
+                self._edits.note_update(tag.source, self.clock.tick)
         if records:
             self.sink(Emitted(self.clock.tick, 1, self.samples or self._tape.samples, records))
+
+    def end_steps(self) -> None:
+        """What follows is no part of the latest step."""
+        self._edits.end(int(self.compiler.host.step))
 
     def run_compiled(self, task: Task, batch: Batch) -> Any:
         runner = Runner(self.compiler, task, self.training)
@@ -99,6 +106,8 @@ class Phase:
     def lend(self, model: Model) -> Any:
         module = model.binding.synced_module()
         self._note_use(model)
+        if self.training:
+            self._edits.expect(model, self.clock.tick)
         if model.is_evaluating and self._sown.get(model):
             copy = model.copy(model.values(), key=None)
             copy.show(self._sown[model])

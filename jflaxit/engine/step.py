@@ -1,5 +1,6 @@
 """The inside of one step: model calls, random keys, optimizer iterations and records."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -45,7 +46,6 @@ class Step:
         self, clock: Clock, training: bool, number: int, on_part: Callable[[Model | Optimizer], None]
     ) -> None:
         self.training = training
-        self.modes: dict[Model, bool] = {}
         self.records: list[tuple[Tag, dict[str, Any]]] = []
         self.draws = 0
         #: For each `every` that was asked about, whether it was due. The trace holds only where they agree.
@@ -59,7 +59,8 @@ class Step:
         #: For each parameter that the step has updated: the latest optimizer, and the earlier values.
         self._updated: dict[Cell, tuple[Optimizer, list[Any]]] = {}
         self._loans: list[tuple[Model, Copy]] = []
-        self._settings = LayerSettings()
+        self._settings: dict[Model, LayerSettings] = defaultdict(LayerSettings)
+        self._evaluated: list[Model] = []
         self._level = core.get_opaque_trace_state()
 
     def next_key(self) -> jax.Array:
@@ -72,11 +73,25 @@ class Step:
     def emit(self, tag: Tag, values: dict[str, Any]) -> None:
         self.records.append((tag, values))
 
-    def _copy(self, model: Model) -> Copy:
+    def set_mode(self, model: Model, training: bool) -> None:
+        self._settings[model].set_mode(training)
+
+    @contextmanager
+    def evaluating(self, model: Model) -> Iterator[None]:
+        """Calls meanwhile are in eval mode, on the moving averages, and change nothing."""
+        self._evaluated.append(model)
+        try:
+            with self._settings[model].evaluating():
+                yield
+        finally:
+            self._evaluated.pop()
+
+    def _copy(self, model: Model, is_evaluated: bool = False) -> Copy:
         self._on_part(model)
         self.take_back_loans()
-        copy = model.copy(model.values(), self.next_key() if model.binding.layout.is_random else None)
-        self._settings.apply(model, copy.module, self.modes.get(model))
+        values = jax.lax.stop_gradient(model.averaged_values()) if is_evaluated else model.values()
+        copy = model.copy(values, self.next_key() if model.binding.layout.is_random else None)
+        self._settings[model].apply(copy.module)
         return copy
 
     @property
@@ -89,13 +104,13 @@ class Step:
         return self.is_outermost and (self.training or model.is_evaluating)
 
     def call(self, model: Model, method: str, args: tuple, kwargs: dict) -> Any:
-        copy = self._copy(model)
+        copy = self._copy(model, is_evaluated := model in self._evaluated)
         output = copy.call(method, args, kwargs)
         changes = copy.changes(parameters=False)
         if copy.reassigned and self.training:
             refuse_parameters_set_from_input(model, method, args, kwargs)
         if self._may_change(model):
-            model.binding.commit(changes)
+            model.binding.commit({} if is_evaluated else changes)
             self.left_on[model] = copy.sown
         elif self.training and (changes or copy.has_drawn):
             self._called_inside[model] = None
@@ -106,15 +121,12 @@ class Step:
         copy.show(self.left_on.get(model, {}))
         if self._may_change(model):
             self._loans.append((model, copy))
-            self._settings.watch(model, copy.module)
+            self._settings[model].watch(copy.module)
         return copy.module
 
     def take_back_loans(self) -> None:
         """Keep what the hooks have changed through `net.module`, such as clipped weights."""
-        if not self.is_outermost:
-            return
-        self._settings.collect(self.modes)
-        for model, copy in self._loans:
+        for model, copy in self._loans if self.is_outermost else ():
             if changes := copy.changes(parameters=not model.is_evaluating):
                 cells = list(model.binding.cells.values())
                 before = {cells[index]: cells[index].value for index in changes}

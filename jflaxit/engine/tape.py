@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from jflaxit.engine.batches import Batch
-from jflaxit.engine.gradient import outdated_output
+from jflaxit.engine.gradient import refusing_gradient
 from jflaxit.engine.step import Clock, Step, key_at
 from jflaxit.engine.values import Leaf
 from jflaxit.errors import HookError
@@ -22,7 +22,7 @@ from jflaxit.model import Model
 from jflaxit.model.binding import Copy, Layout, WeightCell
 from jflaxit.optimizer import Optimizer
 
-#: Which replayed call, and which of its output arrays.
+#: Which replayed call, counting from 1, and which of its output arrays. 0 stands for the outdated outputs.
 Link = tuple[int, int]
 
 
@@ -84,11 +84,15 @@ class Tape:
         cells = {member.cell for member in opt.params.members}
         uses = (use for model in self._uses.values() for use in model)
         relevant = [use for use in uses if any(use.values.get(cell) is cell.value for cell in cells)]
-        return Replay(self._calls, cells, [use.older for use in relevant])
+        return Replay(self._calls, opt, [use.older for use in relevant])
 
 
 def _parameters(model: Model) -> list[WeightCell]:
     return [cell for cell in model.binding.cells.values() if cell.is_parameter]
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.inexact)
 
 
 def _could_matter(call: Call) -> bool:
@@ -99,11 +103,13 @@ def _could_matter(call: Call) -> bool:
 class Replay:
     """The recorded calls that depend on some parameters, as a function of those parameters' cells."""
 
-    def __init__(self, calls: Sequence[Call], cells: set[WeightCell], older: list[list[weakref.ref]]) -> None:
+    def __init__(self, calls: Sequence[Call], opt: Optimizer, older: list[list[weakref.ref]]) -> None:
+        cells, self._any_cell = {member.cell for member in opt.params.members}, opt.params.members[0].cell
         self._older, self._called = older, dict.fromkeys(call.model for call in calls)
         self._links: dict[int, Link] = {}
         self._unrelated: set[int] = set()
-        self._outdated: set[int] = set()
+        #: Outputs of the parameters as they were before an update.
+        self._outdated: list[Any] = []
         self._outputs: list[Any] = []
         self._plan: list[tuple[Call, list[bool], list[Link | None]]] = []
         for call in calls:
@@ -111,22 +117,23 @@ class Replay:
             links = [self.link(f"An argument of {call.model.name}", array) for array in call.arguments.arrays]
             outputs = [ref() for ref in call.outputs]
             self._outputs += outputs  # Alive, so that their ids stay theirs.
-            if any(cell in cells and cell.value is not value for cell, value in call.values.items()):
-                self._outdated.update(id(out) for out in outputs if out is not None)
             if any(current) or any(links) or call.has_sown:
+                self._plan.append((call, current, links))
                 self._links |= {
                     id(out): (len(self._plan), i) for i, out in enumerate(outputs) if out is not None
                 }
-                self._plan.append((call, current, links))
             else:
                 self._unrelated.update(map(id, outputs))
+            if any(cell in cells and cell.value is not value for cell, value in call.values.items()):
+                for output in filter(_is_float, outputs):
+                    self._links[id(output)] = 0, len(self._outdated)
+                    self._outdated.append(output)
 
     def link(self, path: str, value: Any) -> Link | None:
         """Where `value` comes from in the replay. Raises if a gradient might be lost on the way to it."""
         if id(value) in self._links:
             return self._links[id(value)]
-        is_float = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.inexact)
-        if not is_float or id(value) in self._unrelated or isinstance(value, jax.core.Tracer):
+        if not _is_float(value) or id(value) in self._unrelated or isinstance(value, jax.core.Tracer):
             return None
         if not all(any(reference() is value for reference in older) for older in self._older):
             raise HookError(
@@ -150,8 +157,8 @@ class Replay:
         ]
 
     @property
-    def inputs(self) -> list[Any]:
-        return [
+    def inputs(self) -> tuple[list[Any], list[Any]]:
+        return self._outdated, [
             (
                 call.arguments.arrays,
                 [value for value, live in zip(call.values.values(), current, strict=True) if not live],
@@ -160,11 +167,12 @@ class Replay:
             for call, current, _ in self._plan
         ]
 
-    def run(self, inputs: list[Any], step: Step) -> list[list[Any]]:
+    def run(self, inputs: tuple[list[Any], list[Any]], step: Step) -> list[list[Any]]:
         """The outputs of each call. What the calls leave in variables is there for the hook to read too."""
         step.left_on |= {model: {} for model in self._called}
-        outputs: list[list[Any]] = []
-        for (call, current, links), (arrays, old, clock) in zip(self._plan, inputs, strict=True):
+        outdated, calls = inputs
+        outputs: list[list[Any]] = [[refusing_gradient(each, self._any_cell.value) for each in outdated]]
+        for (call, current, links), (arrays, old, clock) in zip(self._plan, calls, strict=True):
             recorded = iter(old)
             values = [
                 cell.value if live else next(recorded)
@@ -194,8 +202,6 @@ class Replay:
 
     def connect(self, leaves: Sequence[Leaf], outputs: list[list[Any]]) -> None:
         for leaf in leaves:
-            if id(leaf.value) in self._outdated:
-                raise outdated_output(leaf.path, "a jnp.copy of it")
             if link := self.link(leaf.path, leaf.value):
                 if leaf.put is None:
                     raise HookError(f"No gradient can reach {leaf.path}. Assign it to an attribute instead.")

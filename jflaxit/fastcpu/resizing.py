@@ -38,7 +38,7 @@ def _along(at: int, matrix: np.ndarray, x: jax.Array) -> jax.Array:
     )
     rows = taps_along(x.reshape(math.prod(x.shape[:at]), band.inputs, -1), 1, band)
     terms = (
-        row[:, :, None] * by_block[blocks * band.stride + tap, blocks, :, None]
+        row[:, :, None] * by_block[blocks * band.stride + tap, blocks][None, ..., None]
         for tap, row in enumerate(rows)
     )
     return written_out(total(terms)).reshape(*x.shape[:at], -1, *x.shape[at + 1 :])

@@ -57,7 +57,11 @@ def _rewritten(param: Any, rules: Rules) -> Any:
         return tuple(_rewritten(each, rules) for each in param)
     if not isinstance(param, core.Jaxpr) or param.effects or not any(_has_rule(e, rules) for e in param.eqns):
         return param
-    return jax.make_jaxpr(functools.partial(evaluate, param, rules=rules))(*param.in_avals)
+    jaxpr = jax.make_jaxpr(functools.partial(evaluate, param, rules=rules))(*param.in_avals)
+    if len(jaxpr.consts) > len(param.consts):
+        # The body of a `remat` may hold no constants, but a call inside it may.
+        return jax.make_jaxpr(jax.jit(core.jaxpr_as_fun(jaxpr)))(*param.in_avals)
+    return jaxpr
 
 
 def _applied(replacement: Replacement, graph: Graph, rules: Rules) -> list[Any]:

@@ -6,7 +6,7 @@ overwrite their own kernel (SpectralNorm, WeightNorm) do no harm and a call can 
 
 import operator
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
@@ -175,6 +175,8 @@ class Binding:
     def __init__(self, module: nnx.Module, averages: dict[str, Cell]) -> None:
         self.module, self._averages = module, averages
         self.loads = 0
+        #: Given an averaged parameter's cell and earlier value, in place of `_take_edit`.
+        self.on_edit: Callable[[Cell, jax.Array], None] | None = None
         self._layouts: list[Layout] = []
         self._present = self._split()
         #: Each evaluation leaves a module's training modes and returns to them.
@@ -226,7 +228,11 @@ class Binding:
                 # In eval mode no layer changes its statistics, so someone has set them on purpose.
                 self.loads += isinstance(cell.leaf, nnx.BatchStat)
             if shown is not None and shown is not value and shown.shape == value.shape:
-                _take_edit(self._averages[name], shown, value)
+                with jax.ensure_compile_time_eval():  # It may be noticed under a jit of the user's own.
+                    if self.on_edit:
+                        self.on_edit(cell, shown)
+                    else:
+                        _take_edit(self._averages[name], shown, value)
 
     def push(self) -> None:
         for path, cell in zip(self.layout.paths, self.cells.values(), strict=True):
@@ -263,8 +269,7 @@ class Binding:
 
 def _take_edit(average: Cell, before: jax.Array, after: jax.Array) -> None:
     """An edit, such as pruning, also holds for the moving average, which is what is validated and saved."""
-    with jax.ensure_compile_time_eval():  # It may be noticed under a jit of the user's own.
-        average.value = jnp.where(after == before, average.value, after).astype(average.value.dtype)
+    average.value = jnp.where(after == before, average.value, after).astype(average.value.dtype)
 
 
 @jax.custom_jvp

@@ -164,18 +164,18 @@ class Model:
 
     def values(self) -> list[Any]:
         """What a call runs on now, in the order of the binding's cells."""
-        cells = self.binding.cells.items()
-        return [self._averaged(name, cell) if self.uses_averages else cell.value for name, cell in cells]
+        return (
+            self.averaged_values() if self.uses_averages else [c.value for c in self.binding.cells.values()]
+        )
 
-    def _averaged(self, name: str, cell: Cell) -> Any:
-        return self.averages[name].share().astype(cell.value.dtype) if name in self.averages else cell.value
+    def averaged_values(self) -> list[Any]:
+        return [
+            self.averages[name].share().astype(cell.value.dtype) if name in self.averages else cell.value
+            for name, cell in self.binding.cells.items()
+        ]
 
     def copy(self, values: list[Any], key: jax.Array | None) -> Copy:
-        copy = Copy(self.binding.layout, values, key)
-        scope = active_scope()
-        if scope is not None and self in scope.modes:
-            set_mode(copy.module, scope.modes[self])
-        return copy
+        return Copy(self.binding.layout, values, key)
 
     @property
     def module(self) -> nnx.Module:
@@ -200,7 +200,7 @@ class Model:
     def train(self, mode: bool = True) -> Model:
         """Put every layer in training mode. Inside a hook, that lasts until the step ends."""
         if scope := traced_scope():
-            scope.modes[self] = mode
+            scope.set_mode(self, mode)
         else:
             self.training = mode
             set_mode(self.binding.module, mode)
@@ -213,11 +213,8 @@ class Model:
     def evaluating(self) -> Iterator[Model]:
         """Eval mode. Afterwards each layer is back in the mode, and has the state, that it had."""
         if scope := traced_scope():
-            modes, scope.modes = scope.modes, scope.modes | {self: False}
-            try:
+            with scope.evaluating(self):
                 yield self
-            finally:
-                scope.modes = modes
             return
         self.binding.pull()
         plain = plain_attributes(self.binding.layers())

@@ -224,8 +224,14 @@ class Optimizer:
         if self._ema:
             pairs = zip(self._names, self.params.members, strict=True)
             name = next(name for name, member in pairs if member.cell is cell)
-            share = _share_of_update(self._ema, jnp.maximum(self.state.value["updates"], 1))
-            self.averages[name].value += share * (_widened(cell.value) - before)
+            state, average = self.state.value, self.averages[name]
+            # A step that has only gathered its gradient has averaged nothing in.
+            share = _share_of_update(self._ema, jnp.maximum(state["updates"], 1)) * (
+                state.get("gathered", 0) == 0
+            )
+            is_pruned = (cell.value == 0) & (before != 0)
+            amended = average.value + share * (_widened(cell.value) - before)
+            average.value = jnp.where(is_pruned, 0, amended).astype(average.value.dtype)
 
     def _gather(self, weights: Tree, averages: Tree, state: Tree, grads: Tree, reached: Tree) -> Any:
         total = jax.tree.map(jnp.add, state["sum"], grads)

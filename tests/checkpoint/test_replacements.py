@@ -119,3 +119,18 @@ def test_a_resume_with_the_optimizer_that_the_run_had_replaced_is_refused(tmp_pa
     with pytest.raises(CheckpointError, match=r"replaced self\.opt by .*0\.5"):
         resume("parts", 3, 0.9)
     assert resume("parts", 3, 0.5) == resume("whole", 3, 0.9)
+    with pytest.raises(CheckpointError, match=r"replaced self\.opt"):
+        resume("parts", 4, 0.9)
+
+
+def test_a_run_that_builds_its_optimizer_in_each_epoch_is_resumed(tmp_path):
+    class Rebuilding(Classifier):
+        def train_epoch(self):
+            self.opt = Optimizer(self.net.parameters(), "SGD", lr=0.1, weight_decay=0.01 * self.current_epoch)
+            super().train_epoch()
+
+    def resume(name, epochs):
+        return classifier(tmp_path / name, Rebuilding, epochs).train(resume=True)
+
+    resume("parts", 2)
+    assert resume("parts", 3) == resume("whole", 3)

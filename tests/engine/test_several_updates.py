@@ -1,6 +1,7 @@
 """Several updates of the same parameters in one step, and edits around them."""
 
 import copy
+import inspect
 
 import jax
 import jax.numpy as jnp
@@ -34,23 +35,38 @@ def test_a_loss_of_an_output_from_before_an_update_is_refused(tmp_path, jit):
         classifier(tmp_path, Outdated, jit=jit).train_epoch()
 
 
-def test_a_new_forward_pass_may_be_compared_with_a_stopped_earlier_one(tmp_path):
-    class Stopped(Twice):
-        def data_term(self):
-            return ((self.net(self.input) - jax.lax.stop_gradient(self.output)) ** 2).mean()
+class Stopped(Twice):
+    def data_term(self):
+        output = self.net(self.input)
+        pseudo_labels = self.output.argmax(-1)
+        return ((output - jax.lax.stop_gradient(self.output)) ** 2).mean() + cross_entropy(
+            output, pseudo_labels
+        )
 
-    class Copied(Twice):
-        def train_step(self, batch):
-            Classifier.train_step(self, batch)
-            self.earlier = jnp.copy(self.output)
+
+class StoppedByHand(Stopped):
+    def train_epoch(self):
+        for batch in self.datasets.loader_train:
+            self.step += 1
+            self._forward(batch)
+            self._train_iteration(self.opt, self.compute_loss)
             self._train_iteration(self.opt, self.second_loss, tag="Second")
 
-        def data_term(self):
-            return ((self.net(self.input) - self.earlier) ** 2).mean()
 
-    compiled, plain = classifier(tmp_path / "a", Stopped), classifier(tmp_path / "b", Copied, jit=False)
+@pytest.mark.parametrize(("cls", "jit"), [(Stopped, False), (StoppedByHand, True)])
+def test_an_earlier_output_may_be_used_where_no_gradient_flows(tmp_path, cls, jit):
+    compiled, plain = classifier(tmp_path / "a", Stopped), classifier(tmp_path / "b", cls, jit=jit)
     compiled.train_epoch(), plain.train_epoch()
     assert_same(weights(compiled.net), weights(plain.net), 1e-6)
+
+
+def test_a_loop_of_ones_own_is_refused_a_gradient_through_an_earlier_output(tmp_path):
+    class Outdated(StoppedByHand):
+        def data_term(self):
+            return cross_entropy(self.output, self.labels)
+
+    with pytest.raises(HookError, match="before an earlier update"):
+        classifier(tmp_path, Outdated).train_epoch()
 
 
 @BOTH_WAYS
@@ -58,7 +74,7 @@ def test_a_step_may_set_a_layers_mode_and_rate(tmp_path, jit):
     class Editing(Classifier):
         def train_step(self, batch):
             self.net.module.norm.eval()
-            self.net.module.drop.rate = 0.0
+            self.net.module.drop.rate = np.float32(0)
             super().train_step(batch)
 
     module = Net(layered=True)
@@ -67,6 +83,55 @@ def test_a_step_may_set_a_layers_mode_and_rate(tmp_path, jit):
     expected = classifier(tmp_path / "b", module=module)
     edited.train_epoch(), expected.train_epoch()
     assert_same(weights(edited.net), weights(expected.net), 1e-6)
+
+
+def freeze_then_train(net, x):
+    net.train()
+    net.module.norm.eval()
+    net.train()
+
+
+def freeze_a_held_module_again(net, x):
+    (module := net.module).eval()
+    net.train()
+    module.eval()
+
+
+def freeze_then_evaluate(net, x):
+    net.module.norm.eval()
+    with net.evaluating():
+        net.module.norm.train()
+        net(x)
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("prepare", [freeze_then_train, freeze_a_held_module_again, freeze_then_evaluate])
+def test_the_last_mode_that_a_step_sets_holds(tmp_path, prepare, jit):
+    class Preparing(Classifier):
+        def train_step(self, batch):
+            prepare(self.net, batch[0])
+            super().train_step(batch)
+
+    trainer = classifier(tmp_path, Preparing, module=Net(layered=True), jit=jit)
+    trainer.train_epoch()
+    assert trainer.net.module.norm.mean[...].any() == (prepare is freeze_then_train)
+
+
+@pytest.mark.parametrize("ema", [None, 0.9])
+def test_a_step_evaluates_the_moving_average_and_sends_no_gradient_into_it(tmp_path, ema):
+    class SelfTaught(Classifier):
+        def train_step(self, batch):
+            with self.net.evaluating():
+                self.target = self.net(batch[0] + 1)
+            super().train_step(batch)
+
+        def compute_loss(self):
+            return cross_entropy(self.output, self.labels) + ((self.output - self.target) ** 2).mean(), {}
+
+    both = [classifier(tmp_path / str(jit), SelfTaught, opt={"ema": ema}, jit=jit) for jit in (True, False)]
+    for trainer in both:
+        trainer.train_epoch()
+    assert_same(*(weights(trainer.net) for trainer in both), 1e-6)
 
 
 def test_a_hook_may_evaluate_for_a_while(tmp_path):
@@ -94,6 +159,47 @@ def test_a_moving_average_keeps_a_mask_that_follows_each_update(tmp_path, jit):
     trainer.train_epoch()
     average, last = copy.deepcopy(trainer.net.eval()).module.head.bias[...], trainer.net.module.head.bias[...]
     assert abs(average[0]) < 1e-7 < abs(average[1] - last[1])
+
+
+class Shaken(Classifier):
+    def train_step(self, batch):
+        self.net.module.head.bias[...] += 1
+        self._forward(batch)
+        self._train_iteration(self.opt, self.compute_loss)
+        self.net.module.head.bias[...] -= 1
+        self.net.module.head.kernel[...] *= 0.99
+
+
+class ShakenByHand(Shaken):
+    def train_epoch(self):
+        for batch in self.datasets.loader_train:
+            self.step += 1
+            inspect.unwrap(Shaken.train_step)(self, batch)
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize(("cls", "jit"), [(Shaken, True), (Shaken, False), (ShakenByHand, True)])
+def test_the_moving_average_is_of_the_weights_that_each_update_is_left_with(tmp_path, cls, jit, accumulate):
+    trainer = classifier(tmp_path, cls, 2, opt={"ema": 0.5, "lr": 0.0, "accumulate": accumulate}, jit=jit)
+    first = trainer.net.module.head.kernel[...]
+    trainer.train()
+    steps = np.arange(accumulate, trainer.step + 1, accumulate)
+    expected = first * np.average(0.99**steps, weights=2.0 ** np.arange(len(steps)))
+    average = copy.deepcopy(trainer.net.eval()).module.head
+    np.testing.assert_allclose(average.kernel[...], expected, atol=1e-6)
+    np.testing.assert_allclose(average.bias[...], 0, atol=1e-6)
+
+
+def test_pruning_after_a_loop_of_ones_own_holds_for_the_moving_average(tmp_path):
+    class Pruned(ShakenByHand):
+        def train_epoch(self):
+            super().train_epoch()
+            self.net.module.body.kernel[...] *= jnp.arange(8) > 0
+
+    trainer = classifier(tmp_path, Pruned, opt={"ema": 0.9})
+    trainer.train_epoch()
+    average = copy.deepcopy(trainer.net.eval()).module.body.kernel[...]
+    assert not average[:, 0].any() and average[:, 1:].all()
 
 
 def test_a_teacher_in_eval_mode_uses_its_average_in_a_students_step(tmp_path):

@@ -65,3 +65,10 @@ def test_other_products_in_a_call_are_kept(function):
     x = normal((40, 40))
     assert_equal_to_xla(function, x)
     assert has_product(function, x)
+
+
+@pytest.mark.parametrize("length", [24, 480], ids=["in both directions", "forward only"])
+def test_a_resize_may_be_rematerialized(length):
+    block = jax.checkpoint(lambda x: jnp.tanh(jax.image.resize(x, (2, length, 3), "linear")))
+    with jax.numpy_rank_promotion("raise"):
+        assert_equal_to_xla(with_gradients(block), normal((2, 12, 3)))

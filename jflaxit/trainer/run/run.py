@@ -65,7 +65,7 @@ class Run(Session):
     def train_on(self, step: Callable[[Any], None], loader: Any) -> None:
         """The built-in loop over an epoch's batches, from any of which the run can be resumed."""
         trainer = self._trainer
-        self.state.attributes.require_replacements()
+        self.state.require_replacements()
         if self._midway is not None:
             # An override of train_epoch has just repeated whatever it does before calling the built-in one.
             midway, self._midway = self._midway, None
@@ -117,7 +117,7 @@ class Run(Session):
     def before_own_step(self) -> None:
         """What the built-in loop does between steps, for a loop of the user's own."""
         self.has_own_steps = True
-        self.state.attributes.require_replacements()
+        self.state.require_replacements()
         self.reach_step(self._trainer.step - 1)
         if self._look_up()[1]:
             raise Interrupted

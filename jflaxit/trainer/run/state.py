@@ -15,6 +15,7 @@ from jflaxit.trainer.run.attributes import PREFIX, Attributes
 from jflaxit.trainer.run.best import Best
 from jflaxit.trainer.run.folder import Folder
 from jflaxit.trainer.run.journal import Journal
+from jflaxit.trainer.run.optimizers import ReplacedOptimizers
 
 
 @dataclass
@@ -37,7 +38,7 @@ class RunState:
         self.best = Best()
         self.history: dict[str, dict[str, list[float]]] = {}
         self._attributes: Attributes | None = None
-        self._first_rules: dict[str, str] = {}
+        self._optimizers = ReplacedOptimizers(trainer)
 
     @property
     def attributes(self) -> Attributes:
@@ -52,21 +53,10 @@ class RunState:
             for name, data in find(self._trainer, DataLoadersFactory).items()
         }
 
-    def _replaced_rules(self) -> dict[str, str]:
-        """Those of the optimizers that are no longer what the run began with."""
-        rules = {name: str(opt.rule) for name, opt in find(self._trainer, Optimizer).items()}
-        return {
-            name: rule for name, rule in rules.items() if self._first_rules.setdefault(name, rule) != rule
-        }
-
-    def _refuse_other_rules(self, saved: dict[str, str], source: str) -> None:
-        replaced = self._replaced_rules()
-        for name, rule in saved.items():
-            if name not in replaced and self._first_rules.get(name, rule) != rule:
-                raise CheckpointError(
-                    f"In {source}, the run had replaced self.{name} by {rule}, but it is "
-                    f"{self._first_rules[name]} now. Build the later optimizer before resuming."
-                )
+    def require_replacements(self) -> None:
+        """Before a step."""
+        self.attributes.require_replacements()
+        self._optimizers.require_replacements()
 
     def capture(self, everything: bool = False) -> Snapshot:
         trainer = self._trainer
@@ -80,7 +70,7 @@ class RunState:
             "history": {tag: {k: list(v) for k, v in keys.items()} for tag, keys in self.history.items()},
             "totals": copy.deepcopy(self._journal.totals),
             "data_order": self._data_order(),
-            "rules": self._replaced_rules(),
+            "rules": self._optimizers.rules(),
             "numbers": trainer._engine.state_dict(),
             "logs": self._folder.position(),
             "trained": [
@@ -98,7 +88,6 @@ class RunState:
     def restore(self, snapshot: Snapshot, source: str, lasting: bool = True) -> None:
         """Make the trainer as it was. The logs are the caller's to rewind."""
         trainer, state, attributes = self._trainer, copy.deepcopy(snapshot.state), self.attributes
-        self._refuse_other_rules(state.get("rules", {}), source)
         attributes.load_data_settings(snapshot)
         if state["position"]["batches_done"] and state["data_order"] != self._data_order():
             raise CheckpointError(
@@ -109,6 +98,7 @@ class RunState:
         arrays = {name: array for name, array in snapshot.arrays.items() if not name.startswith(PREFIX)}
         load_arrays(stateful_parts(trainer), arrays, source)
         attributes.load(snapshot, lasting)
+        self._optimizers.load(state.get("rules", {}))
         trainer.step, trainer.current_epoch = state["step"], state["current_epoch"]
         self.history = state["history"]
         self.position, self.best = Position(**state["position"]), Best(**state["best"])
