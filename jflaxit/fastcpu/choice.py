@@ -1,5 +1,7 @@
 """Which form computes a convolution, decided from shapes and the width of the processor's vectors."""
 
+import itertools
+import math
 from types import ModuleType
 
 import numpy as np
@@ -7,29 +9,42 @@ import numpy as np
 from jflaxit.fastcpu import batch_last, depthwise, direct, grouped, patches, thin, winograd
 from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.layer import Layer, Product, Role
+from jflaxit.fastcpu.recasting import Folded, Recast, Widened
 from jflaxit.fastcpu.windows import MAX_TAPS, VECTOR
 
 # Patches take as many times the input's memory as there are taps.
 _MAX_SCRATCH_ELEMENTS = 1 << 24
-_THIN, _FEW_TERMS = 4, 36
+_THIN, _FEW_TERMS, _MOST_NEIGHBOURS = 4, 36, 8
 _NARROW_INPUTS, _NARROW_OUTPUTS = 10, 20
 _SIMD = np.show_config(mode="dicts")["SIMD Extensions"]
 # XLA's own routine keeps up on a few channels only with AVX-512.
 _WINOGRAD_CHANNELS = 12 if "X86_V4" in (*_SIMD["baseline"], *_SIMD.get("found", ())) else _THIN + 1
 
+Form = ModuleType | Recast
 
-def _winograd_wins(layer: Layer) -> bool:
-    if layer.before < _WINOGRAD_CHANNELS or not winograd.fits(layer):
-        return False
+
+def _winograd_cost(layer: Layer) -> float:
+    """In multiply-adds of a matrix product, fitted to timings of all three products of a layer."""
+    if not winograd.fits(layer):
+        return math.inf
     tiled = undilated(layer)
     (points, tiles), before = winograd.points_and_tiles(tiled), layer.phases * layer.before
     weights = before * layer.after
     if points * weights > _MAX_SCRATCH_ELEMENTS:
-        return False
-    # In multiply-adds of a matrix product, fitted to timings of all three products of a layer.
-    ours = points * (tiled.batch * tiles * (3 * weights + 90 * (before + layer.after)) + 150 * weights)
+        return math.inf
+    return points * (tiled.batch * tiles * (3 * weights + 90 * (before + layer.after)) + 150 * weights)
+
+
+def _winograd_form(layer: Layer) -> Form | None:
+    """Where that wins, if need be after widening a layer with too many taps."""
+    if layer.before < _WINOGRAD_CHANNELS:
+        return None
     plain = layer.taps * layer.before * (3 * layer.positions * (layer.after + 24) + 100 * layer.after)
-    return ours < plain
+    if winograd.fits(layer) or layer.is_dilated:
+        return winograd if _winograd_cost(layer) < plain else None
+    counts = itertools.product(*(range(1, min(axis.shifts, _MOST_NEIGHBOURS) + 1) for axis in layer.plane))
+    best = min((Widened(layer, each) for each in counts), key=lambda wide: _winograd_cost(wide.layer))
+    return best if _winograd_cost(best.layer) < plain else None
 
 
 def _batch_last_wins(layer: Layer, is_batch_last: bool) -> bool:
@@ -39,6 +54,15 @@ def _batch_last_wins(layer: Layer, is_batch_last: bool) -> bool:
     if layer.before <= _THIN:
         return layer.after <= _NARROW_OUTPUTS and layer.after != VECTOR
     return is_batch_last and layer.before <= _NARROW_INPUTS and layer.after <= _NARROW_OUTPUTS
+
+
+def _spans_an_axis(layer: Layer) -> bool:
+    return not layer.is_dilated and any(axis.outputs == 1 < axis.inputs for axis in layer.plane)
+
+
+def _folding_wins(layer: Layer) -> bool:
+    is_large_and_thin = layer.before <= _THIN and layer.taps > MAX_TAPS and not layer.is_dilated
+    return layer.phases > 1 and (is_large_and_thin or _spans_an_axis(layer))
 
 
 def _for_thin(layer: Layer, role: Role) -> ModuleType:
@@ -51,8 +75,8 @@ def _for_thin(layer: Layer, role: Role) -> ModuleType:
     return thin if is_small and not layer.is_dilated else direct
 
 
-def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) -> ModuleType:
-    """The module that computes `product` fastest. `is_batch_last` says that an operand is stored so."""
+def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) -> Form:
+    """What computes `product` fastest. `is_batch_last` says that an operand is stored so."""
     layer, role, _ = product
     # Only XLA's convolution sends a gradient back through a dilated kernel.
     has_taps = layer.taps <= MAX_TAPS and not (layer.is_dilated and role == "input_gradient")
@@ -62,12 +86,14 @@ def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) 
         return depthwise if layer.groups == layer.before and not is_beyond else grouped
     if patches.is_whole_image(layer) or patches.is_tiled(layer) or (has_taps and layer.taps == 1):
         return patches
+    if _folding_wins(layer):
+        return Folded(layer)
     if _batch_last_wins(layer, is_batch_last):
         return batch_last
     if layer.before <= _THIN:
         return _for_thin(layer, role) if layer.taps <= MAX_TAPS else direct
-    if may_round_more and _winograd_wins(layer):
-        return winograd
+    if may_round_more and (form := _winograd_form(layer)):
+        return form
     if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
         return direct
     if role == "kernel_gradient":
@@ -83,12 +109,34 @@ def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) 
     return patches if is_small or not layer.has_even_phases else direct
 
 
+def forms_for(product: Product, may_round_more: bool, is_batch_last: bool = False) -> tuple[Form, ...]:
+    """The form and, if that turns the layer into another, that one's forms."""
+    form = choose(product, may_round_more=may_round_more, is_batch_last=is_batch_last)
+    if isinstance(form, Widened):
+        return form, winograd
+    if isinstance(form, Folded) or form is grouped:
+        inner = form.layer if isinstance(form, Folded) else grouped.bundles(product.layer)[1]
+        return form, *forms_for(product._replace(layer=inner), may_round_more)
+    return (form,)
+
+
+def trimmed(layer: Layer) -> Layer:
+    """Without idle taps. A window that is alone on its axis gets a stride at which none would overlap it."""
+    rows, columns = (axis.without_idle_taps() for axis in layer.plane)
+    if _spans_an_axis(layer) and not patches.is_whole_image(layer):
+        rows, columns = (
+            axis._replace(stride=axis.taps) if axis.outputs == 1 else axis for axis in (rows, columns)
+        )
+    return layer._replace(rows=rows, columns=columns)
+
+
 def oriented(product: Product, is_reversed: bool) -> Product:
     """At stride 1 a layer can be read from either end."""
     layer, role, _ = product
-    if layer.phases > 1 or patches.is_whole_image(layer):
+    if layer.phases > 1 or patches.is_whole_image(layer) or _spans_an_axis(layer):
         return product
-    if patches.is_whole_image(layer.mirrored()) or layer.after <= _THIN < layer.before:
+    mirrored = layer.mirrored()
+    if patches.is_whole_image(mirrored) or _spans_an_axis(mirrored) or layer.after <= _THIN < layer.before:
         return product.mirrored()
     # A reversed kernel marks an input gradient, which can share work with the layer's other products.
     if is_reversed and role == "forward" and not layer.before <= _THIN < layer.after:

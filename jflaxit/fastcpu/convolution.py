@@ -1,7 +1,6 @@
 """Replaces a convolution, in whatever layout, by the form that `choice` picks for it."""
 
 import functools
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +9,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu import batch_last, choice, grouped, volumes, winograd
+from jflaxit.fastcpu import batch_last, choice, grouped, recasting, volumes, winograd
+from jflaxit.fastcpu.choice import Form
 from jflaxit.fastcpu.dilation import undilated
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.layer import Layer, Product, Role, exchange_channels, mirror, recognize
@@ -26,8 +26,7 @@ def _order(spec: tuple[int, ...], names: str) -> list[int]:
 class _Equation(NamedTuple):
     """All that is static about a convolution."""
 
-    #: The form and, for a grouped layer, that of its bundles.
-    forms: tuple[ModuleType, ...]
+    forms: tuple[Form, ...]
     product: Product
     numbers: Any
     #: Whether its second operand is to be reversed in space.
@@ -72,7 +71,7 @@ class _Equation(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _jitted(forms: tuple[ModuleType, ...], layer: Layer, roles: tuple[Role, ...], arrays: dict) -> list:
+def _jitted(forms: tuple[Form, ...], layer: Layer, roles: tuple[Role, ...], arrays: dict) -> list:
     if forms[0] is winograd:
         return winograd.products(layer, roles, **arrays)
     if forms[0] is grouped:
@@ -84,7 +83,11 @@ def _jitted(forms: tuple[ModuleType, ...], layer: Layer, roles: tuple[Role, ...]
     return [getattr(forms[0], roles[0])(layer, **arrays)]
 
 
-def _products(forms: tuple[ModuleType, ...], layer: Layer, roles: tuple[Role, ...], arrays: dict) -> list:
+def _products(forms: tuple[Form, ...], layer: Layer, roles: tuple[Role, ...], arrays: dict) -> list:
+    if isinstance(recast := forms[0], recasting.Recast):
+        return recasting.products(
+            recast, functools.partial(_products, forms[1:], recast.layer, roles), roles, arrays
+        )
     if forms[0] is winograd and "w" in arrays:
         # By itself, so that a predictor can do it once for all batches.
         arrays = arrays | {"w": kernel_to_points(undilated(layer), arrays["w"])}
@@ -125,16 +128,11 @@ def _understood(equation: core.JaxprEqn, graph: Graph) -> tuple[_Equation, list]
     is_reversed, operands = _unreversed(equation, graph)
     product = choice.oriented(product, is_reversed)
     idle_taps = (*(axis.idle_taps for axis in product.layer.plane), (0, 0), (0, 0))
-    rows, columns = (axis.without_idle_taps() for axis in product.layer.plane)
-    product = product._replace(layer=product.layer._replace(rows=rows, columns=columns))
-    choose = functools.partial(
-        choice.choose, may_round_more=lax.Precision.HIGHEST not in (params["precision"] or ())
-    )
-    forms = [choose(product, is_batch_last=any(map(graph.order, operands)))]
-    if forms[0] is grouped:
-        forms.append(choose(product._replace(layer=grouped.bundles(product.layer)[1])))
+    product = product._replace(layer=choice.trimmed(product.layer))
+    may_round_more = lax.Precision.HIGHEST not in (params["precision"] or ())
+    forms = choice.forms_for(product, may_round_more, any(map(graph.order, operands)))
     return _Equation(
-        tuple(forms), product, params["dimension_numbers"], is_reversed, avals[2].dtype, idle_taps
+        forms, product, params["dimension_numbers"], is_reversed, avals[2].dtype, idle_taps
     ), operands
 
 
@@ -175,9 +173,8 @@ def convolution(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
         return None
     if mine[0].forms == (batch_last,):
         return _with_batch_last(*mine, graph)
-    neighbours = (
-        [user for atom in mine[1] for user in graph.users(atom)] if mine[0].forms == (winograd,) else []
-    )
+    shares = mine[0].forms[-1] is winograd and grouped not in mine[0].forms
+    neighbours = [user for atom in mine[1] for user in graph.users(atom)] if shares else []
     for other in neighbours:
         if other.primitive is not equation.primitive or graph.is_computed(other.outvars[0]):
             continue

@@ -63,7 +63,8 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
         shape = (1, 1, 1, layer.rows.stride, 1, layer.columns.stride, layer.after, 1)
         axes = layer._replace(before=layer.after).axes
         x = spread(lambda shift: y * w[shift[1], :, shift[2]].reshape(shape), axes)
-    return x.reshape(*x.shape[:3], layer.before, -1).sum(-1)
+    x = x.reshape(*x.shape[:3], layer.before, -1)
+    return total(jnp.unstack(x, axis=-1)) if x.shape[-1] <= 4 else x.sum(-1)
 
 
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:

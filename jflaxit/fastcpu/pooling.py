@@ -13,7 +13,17 @@ from jax.extend import core
 
 from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.ordering import reordered
-from jflaxit.fastcpu.windows import Axis, spread, taps, taps_along, total, with_phases, written_out
+from jflaxit.fastcpu.windows import (
+    Axis,
+    join_phases,
+    pad,
+    spread,
+    taps,
+    taps_along,
+    total,
+    with_phases,
+    written_out,
+)
 
 _FEW_TAPS, _MAX_TAPS = 9, 27
 _REDUCERS = {"max": (lax.max, -np.inf), "min": (lax.min, np.inf), "sum": (lax.add, 0)}
@@ -98,8 +108,35 @@ def _spread_to_winners(
     for number, tap in enumerate(others, 1):
         is_kept = keeps.bind(best, tap)
         best, winner = jnp.where(is_kept, best, tap), jnp.where(is_kept, winner, number)
+    if all(axis.stride == 1 for axis in axes):
+        # Each input looks at the windows that hold it.
+        back = [axis.mirrored() for axis in axes]
+        pairs = enumerate(zip(taps(winner, back)[::-1], taps(y.astype(jnp.float32), back)[::-1], strict=True))
+        return written_out(total(jnp.where(won == number, sent, 0) for number, (won, sent) in pairs)).astype(
+            y.dtype
+        )
     winner, sent = with_phases(written_out(winner)), with_phases(y.astype(jnp.float32))
     return spread(lambda shift: jnp.where(winner == _tap_numbers(axes, shift), sent, 0), axes).astype(y.dtype)
+
+
+def _side_by_side(axes: Sequence[Axis]) -> list[Axis] | None:
+    """The same windows with a stride that each fills, if there is one."""
+    apart = [axis._replace(stride=axis.taps) if axis.outputs == 1 else axis for axis in axes]
+    return apart if all(axis.stride == axis.taps and axis.dilation == 1 for axis in apart) else None
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _spread_in_long_windows(
+    keeps: core.Primitive, axes: tuple[Axis, ...], y: jax.Array, x: jax.Array
+) -> jax.Array:
+    """For windows that lie side by side, whose taps become axes of their own."""
+    x = x.astype(jnp.float32) if keeps is lax.ge_p else -x.astype(jnp.float32)
+    x = pad(x, [(axis.low, axis.high) for axis in axes], -np.inf)
+    x, within = x.reshape([n for axis in axes for n in (axis.outputs, axis.taps)]), range(1, 2 * len(axes), 2)
+    numbers = _tap_numbers(axes, (0,) * len(axes))
+    is_best = (x == x.max(within, keepdims=True)) | jnp.isnan(x)
+    winner = written_out(jnp.where(is_best, numbers, np.inf).min(within, keepdims=True))
+    return join_phases(jnp.where(winner == numbers, with_phases(y), 0), axes)
 
 
 def _as_stored(form: Callable, axes: Sequence[Axis], atoms: list[Any], graph: Graph) -> Replacement:
@@ -123,7 +160,7 @@ def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None, graph: Graph) -
         ._replace(stride=holes + 1 if size > 1 else axis.taps)
         for axis, size, (low, _, holes) in zip(axes, y.aval.shape, widths, strict=True)
     )
-    if math.prod(axis.shifts for axis in pooled) > _FEW_TAPS:
+    if math.prod(axis.shifts for axis in pooled) > _FEW_TAPS or all(axis.stride == 1 for axis in pooled):
         return None
     return _as_stored(_spread_evenly, pooled, [y], graph)
 
@@ -147,8 +184,11 @@ def pool(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
 def pool_gradient(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     y, x = equation.invars
     axes = _axes(x.aval, y.aval, equation.params)
-    if not axes or max(axis.taps for axis in axes) > _MAX_TAPS:
-        return None
-    return _as_stored(
-        functools.partial(_spread_to_winners, equation.params["select_prim"]), axes, [y, x], graph
+    form = _spread_to_winners
+    if axes and max(axis.taps for axis in axes) > _MAX_TAPS:
+        form, axes = _spread_in_long_windows, _side_by_side(axes)
+    return (
+        _as_stored(functools.partial(form, equation.params["select_prim"]), axes, [y, x], graph)
+        if axes
+        else None
     )
