@@ -15,17 +15,24 @@ from jflaxit import fastcpu
 Case = tuple[Callable, list[tuple[int, ...]]]
 
 
-def conv(shape: tuple[int, ...], after: int, size: int, stride: int = 1, groups: int = 1) -> Case:
+def conv(
+    shape: tuple[int, ...],
+    after: int,
+    size: int | tuple[int, ...],
+    stride: int = 1,
+    groups: int = 1,
+    padding: str = "SAME",
+) -> Case:
     rank = len(shape) - 2
     space = "DHW"[-rank:]
     layer = partial(
         lax.conv_general_dilated,
         window_strides=(stride,) * rank,
-        padding="SAME",
+        padding=padding,
         dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
         feature_group_count=groups,
     )
-    return layer, [shape, (*(size,) * rank, shape[-1] // groups, after)]
+    return layer, [shape, (*map(int, np.broadcast_to(size, rank)), shape[-1] // groups, after)]
 
 
 def transposed(shape: tuple[int, ...], after: int, size: int) -> Case:
@@ -52,6 +59,8 @@ CASES = {
     "3x3, 1 to 32 channels, 64 x 28x28": conv((64, 28, 28, 1), 32, 3),
     "3x3, 3 to 64, 32 x 32x32": conv((32, 32, 32, 3), 64, 3),
     "7x7 stride 2, 3 to 64, 8 x 96x96": conv((8, 96, 96, 3), 64, 7, 2),
+    "5x5, 3 to 64, 64 x 32x32": conv((64, 32, 32, 3), 64, 5),
+    "11x11 stride 4, 3 to 64, 2 x 224x224": conv((2, 224, 224, 3), 64, 11, 4),
     "3x3, 64 to 3, 8 x 64x64": conv((8, 64, 64, 64), 3, 3),
     "5x5, 6 to 16, 64 x 14x14": conv((64, 14, 14, 6), 16, 5),
     "3x3, 16 to 16, 64 x 32x32": conv((64, 32, 32, 16), 16, 3),
@@ -63,6 +72,11 @@ CASES = {
     "2x2 stride 2, 32 to 64, 64 x 14x14": conv((64, 14, 14, 32), 64, 2, 2),
     "1x1, 64 to 256, 32 x 14x14": conv((32, 14, 14, 64), 256, 1),
     "1-D of 5, 64 to 128, 64 x 128": conv((64, 128, 64), 128, 5),
+    "1-D of 15, 64 to 64, 16 x 512": conv((16, 512, 64), 64, 15),
+    "9x9, 32 to 32, 8 x 32x32": conv((8, 32, 32, 32), 32, 9),
+    "5x128 over a text's embeddings, 1 to 100, 8 x 64x128": conv(
+        (8, 64, 128, 1), 100, (5, 128), padding="VALID"
+    ),
     "3x3, 256 to 256, 64 x 2x2": conv((64, 2, 2, 256), 256, 3),
     "3-D of 3, 16 to 32, 8 x 8x16x16": conv((8, 8, 16, 16, 16), 32, 3),
     "recurrent, 256 to 256, 64 steps of 16": recurrent(64, 16, 256, 256),

@@ -15,6 +15,7 @@ from jflaxit.fastcpu.windows import MAX_TAPS, VECTOR
 # Patches take as many times the input's memory as there are taps.
 _MAX_SCRATCH_ELEMENTS = 1 << 24
 _THIN, _FEW_TERMS, _MOST_NEIGHBOURS = 4, 36, 8
+_MAKING = 500
 _NARROW_INPUTS, _NARROW_OUTPUTS = 10, 20
 _SIMD = np.show_config(mode="dicts")["SIMD Extensions"]
 # XLA's own routine keeps up on a few channels only with AVX-512.
@@ -44,7 +45,9 @@ def _winograd_form(layer: Layer) -> Form | None:
         return winograd if _winograd_cost(layer) < plain else None
     counts = itertools.product(*(range(1, min(axis.shifts, _MOST_NEIGHBOURS) + 1) for axis in layer.plane))
     best = min((Widened(layer, each) for each in counts), key=lambda wide: _winograd_cost(wide.layer))
-    return best if _winograd_cost(best.layer) < plain else None
+    # Its larger kernel is costly to make, too.
+    making = _MAKING * best.layer.taps * best.layer.before * best.layer.after
+    return best if _winograd_cost(best.layer) + making < plain else None
 
 
 def _batch_last_wins(layer: Layer, is_batch_last: bool) -> bool:
@@ -63,6 +66,17 @@ def _spans_an_axis(layer: Layer) -> bool:
 def _folding_wins(layer: Layer) -> bool:
     is_large_and_thin = layer.before <= _THIN and layer.taps > MAX_TAPS and not layer.is_dilated
     return layer.phases > 1 and (is_large_and_thin or _spans_an_axis(layer))
+
+
+def _has_few_outputs(layer: Layer) -> bool:
+    """So few, for the size of the kernel, that a convolution would send back mostly padding."""
+    (rows, columns), scratch = layer.plane, layer.positions * layer.taps * layer.before
+    fits = (
+        not layer.is_dilated
+        and rows.shifts * columns.shifts <= 2 * MAX_TAPS
+        and scratch <= _MAX_SCRATCH_ELEMENTS
+    )
+    return fits and rows.inputs * columns.inputs >= 3 * layer.phases * rows.outputs * columns.outputs
 
 
 def _for_thin(layer: Layer, role: Role) -> ModuleType:
@@ -94,6 +108,8 @@ def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) 
         return _for_thin(layer, role) if layer.taps <= MAX_TAPS else direct
     if may_round_more and (form := _winograd_form(layer)):
         return form
+    if role == "input_gradient" and _has_few_outputs(layer):
+        return patches
     if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
         return direct
     if role == "kernel_gradient":

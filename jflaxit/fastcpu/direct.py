@@ -8,10 +8,12 @@ from jax import lax
 from jax.extend import core
 
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase, mirror
+from jflaxit.fastcpu.turns import Arrays, Results, images_at_once, in_turns
 from jflaxit.fastcpu.windows import VECTOR, Axis, join_phases, pad, written_out
 
 # XLA's fast routine wants more channels than one vector holds.
 CHANNELS = 32
+_LARGE_OUTPUT, _OUTPUTS_AT_ONCE = 1 << 20, 1 << 18
 
 
 def is_fast_in_a_loop(equation: core.JaxprEqn) -> bool:
@@ -78,7 +80,8 @@ def _by_phases(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
 def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
     if layer.phases == 1:
         return forward(layer.mirrored(), y, mirror(w, 1))
-    if layer.has_even_phases:
+    # Only a small kernel would grow by more, to fill its last stride, than zeros between the outputs cost.
+    if layer.has_even_phases or (layer.taps > 9 and not layer.is_dilated):
         return _by_phases(layer, y, w)
     rows, columns = (
         axis._replace(outputs=(axis.outputs - 1) * axis.stride + 1, stride=1) for axis in layer.plane
@@ -87,10 +90,22 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
     return _convolve(with_holes, y, mirror(w, 1), (layer.rows.stride, layer.columns.stride))
 
 
-def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
+def _exchanged(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     """A convolution of the input with the output's gradient, in which the batch acts as the channels."""
     rows, columns = (Axis(a.inputs, a.taps, a.outputs, a.dilation, a.stride, a.low) for a in layer.plane)
     exchanged = Layer(layer.before, rows, columns, layer.batch, layer.after, 1)
     # A transposition that also computes its input is not vectorized.
     x, y = written_out(x), written_out(y)
     return _convolve(exchanged, x.transpose(3, 1, 2, 0), y.transpose(1, 2, 0, 3)).transpose(1, 2, 0, 3)
+
+
+def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
+    """XLA reads all of `y` again for each few taps, so a large one goes in turns that stay in the cache."""
+    if y.size <= _LARGE_OUTPUT or layer.rows.taps == 1:
+        return _exchanged(layer, x, y)
+
+    def compute(few: Layer, arrays: Arrays) -> Results:
+        return {"kernel_gradient": _exchanged(few, **arrays)}
+
+    images = images_at_once(layer.batch, max(_OUTPUTS_AT_ONCE * layer.batch // y.size, 1))
+    return in_turns(compute, layer, images, {"x": x, "y": y})["kernel_gradient"]

@@ -21,6 +21,7 @@ from jflaxit.fastcpu import (
     thin,
     winograd,
 )
+from jflaxit.fastcpu.recasting import Folded, Widened
 from tests.fastcpu.compare import assert_equal_to_xla, fast, normal, with_gradients
 
 LAYOUTS = {
@@ -106,6 +107,22 @@ def test_winograd_gives_xlas_values_and_gradients(case):
 
 
 @few
+@given(layers([(1, 3), (3, 2)], dilations=(1,), largest_kernel=7))
+def test_folded_layers_give_xlas_values_and_gradients(case):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(choice, "choose", lambda p, **_: Folded(p.layer) if p.layer.phases > 1 else direct)
+        check(case)
+
+
+@few
+@given(layers([(2, 3)], dilations=(1,), largest_kernel=7, largest_step=2), st.sampled_from([(2, 2), (2, 3)]))
+def test_widened_layers_give_xlas_values_and_gradients(case, counts):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(choice, "choose", lambda product, **_: Widened(product.layer, counts))
+        check(case)
+
+
+@few
 @given(layers([(2, 3), (8, 3)], dilations=(1,), largest_kernel=3))
 def test_patches_give_xlas_values_and_gradients(case):
     check_form(patches, case)
@@ -134,6 +151,7 @@ def test_depthwise_layers_give_xlas_values_and_gradients(case):
 def test_depthwise_layers_give_xlas_values_and_gradients_in_pieces(case):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(depthwise, "MAX_TAPS", 2)
+        patch.setattr(depthwise, "_FEW_SHIFTS", 0)
         check(case)
 
 
@@ -286,6 +304,45 @@ def test_patch_embeddings_and_large_or_grouped_kernels_give_xlas_results(shapes,
     layer = with_gradients(partial(conv, **options))
     assert set(forms_of(layer, *shapes)) == forms
     assert_equal_to_xla(layer, *map(normal, shapes))
+
+
+def valid(x, w, stride=1, **options):
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, w, (stride, stride), "VALID", dimension_numbers=layout, **options)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shapes", "form"),
+    [
+        (valid, [(16, 40, 64, 1), (5, 64, 1, 32)], Folded),
+        (valid, [(2, 6, 30, 8), (3, 30, 8, 2)], Folded),
+        (partial(valid, feature_group_count=2), [(2, 6, 30, 8), (6, 3, 4, 6)], Folded),
+        (partial(lax.conv_transpose, strides=(1, 1), padding="VALID"), [(2, 1, 9, 5), (6, 3, 5, 7)], Folded),
+        (partial(valid, stride=4), [(2, 35, 39, 3), (11, 11, 3, 8)], Folded),
+        (conv, [(8, 32, 32, 32), (9, 9, 32, 32)], Widened),
+        (conv, [(16, 1, 299, 64), (1, 15, 64, 64)], Widened),
+    ],
+)
+def test_kernels_that_are_large_or_span_an_axis_are_recast(layer, shapes, form):
+    assert sum(isinstance(each, form) for each in forms_of(with_gradients(layer), *shapes)) == 3
+    assert_equal_to_xla(with_gradients(layer), *map(normal, shapes))
+
+
+def test_a_gradient_from_a_few_outputs_is_sent_back_in_patches():
+    shapes = (16, 9, 9, 6), (8, 8, 6, 5)
+    assert patches in forms_of(with_gradients(valid), *shapes)
+    assert_equal_to_xla(with_gradients(valid), *map(normal, shapes))
+
+
+@pytest.mark.parametrize(("batch", "loops"), [(5, 0), (35, 1)])
+def test_a_plain_kernel_gradient_goes_in_turns(batch, loops, monkeypatch):
+    monkeypatch.setattr(choice, "choose", lambda *_, **__: direct)
+    monkeypatch.setattr(direct, "_LARGE_OUTPUT", 0)
+    monkeypatch.setattr(direct, "_OUTPUTS_AT_ONCE", 1)
+    shapes = (batch, 6, 9, 3), (5, 5, 3, 4)
+    assert_equal_to_xla(with_gradients(conv), *map(normal, shapes))
+    text = rewritten(with_gradients(conv), *shapes)
+    assert text.count("scan[") == loops and f"f32[{1 + loops},6,9,3]" in text
 
 
 def test_the_highest_precision_rules_winograd_out():

@@ -85,3 +85,19 @@ def test_a_large_window_sends_a_tie_where_xla_does(window, strides, start, reduc
     tied = normal((2, 9, 8, 3)).round()
     assert_equal_to_xla(layer, tied)
     assert "select_and_scatter" not in str(jax.make_jaxpr(fast(layer))(tied))
+
+
+@pytest.mark.parametrize("kind", ["max", "min"])
+@pytest.mark.parametrize(
+    ("window", "strides", "padding"),
+    [
+        ((70, 1), (1, 1), "VALID"),
+        ((30, 2), (30, 2), "VALID"),
+        ((30, 2), (30, 2), "SAME"),
+        ((70, 5), (1, 1), "VALID"),
+    ],
+)
+def test_long_windows_side_by_side_send_a_tie_where_xla_does(kind, window, strides, padding):
+    layer, tied = pooling(kind, (1, *window, 1), (1, *strides, 1), padding), normal((2, 70, 5, 3)).round()
+    assert_equal_to_xla(layer, tied)
+    assert "select_and_scatter" not in str(jax.make_jaxpr(fast(layer))(tied))
