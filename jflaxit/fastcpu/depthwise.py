@@ -4,21 +4,17 @@ import itertools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jflaxit.fastcpu.correlation import correlate, per_loop
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase
 from jflaxit.fastcpu.windows import (
     MAX_TAPS,
-    Axis,
-    join_phases,
+    collect,
     pad,
-    spread,
     stored_if_long,
     taps,
     total,
-    with_phases,
     written_out,
 )
 
@@ -60,26 +56,16 @@ def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
     return stored_if_long(total(tap * weights[index] for index, tap in enumerate(windows)), layer.taps)
 
 
-def _by_phases(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
-    (rows, columns), shifts = layer.plane, [*np.ndindex(layer.rows.shifts, layer.columns.shifts)]
-    shape = (1, 1, 1, rows.stride, 1, columns.stride, layer.after, 1)
-
-    def sent(y: jax.Array, down: int, across: int) -> jax.Array:
-        return with_phases(y) * w[down, :, across].reshape(shape)
-
-    if len(shifts) <= _FEW_SHIFTS:
-        return spread(lambda shift: sent(y, *shift[1:3]), layer.axes)
-    # XLA would store each of so many terms, so here each input looks at the outputs that it has reached.
-    back = [Axis(a.outputs, a.outputs + a.shifts - 1, a.shifts, low=a.shifts - 1) for a in layer.axes]
-    x = total(sent(tap, *shift) for tap, shift in zip(taps(y, back)[::-1], shifts, strict=True))
-    return join_phases(written_out(x), layer.axes)
-
-
 def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
     if layer.phases == 1:
         x = forward(layer._replace(before=layer.after).mirrored(), y, jnp.flip(w, (0, 1)))
     else:
-        x = _by_phases(layer._replace(before=layer.after), y, kernel_by_phase(layer, w))
+        w, shape = (
+            kernel_by_phase(layer, w),
+            (1, 1, 1, layer.rows.stride, 1, layer.columns.stride, layer.after, 1),
+        )
+        axes = layer._replace(before=layer.after).axes
+        x = collect(lambda shift, y: y * w[shift[1], :, shift[2]].reshape(shape), axes, y, few=_FEW_SHIFTS)
     x = x.reshape(*x.shape[:3], layer.before, -1)
     return total(jnp.unstack(x, axis=-1)) if x.shape[-1] <= 4 else x.sum(-1)
 

@@ -34,8 +34,8 @@ def _rows(shape: tuple[int, ...], axis: int, indices: jax.Array) -> jax.Array:
     return (jnp.arange(math.prod(shape[:axis]))[:, None] * shape[axis] + inside).ravel()
 
 
-def _take(axis: int, x: jax.Array, indices: jax.Array) -> jax.Array:
-    rows = x.reshape(-1, math.prod(x.shape[axis + 1 :])).at[_rows(x.shape, axis, indices)]
+def take_rows(axis: int, x: jax.Array, indices: jax.Array) -> jax.Array:
+    rows = jnp.reshape(x, (-1, math.prod(x.shape[axis + 1 :]))).at[_rows(x.shape, axis, indices)]
     return written_out(rows.get(mode="promise_in_bounds")).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
 
 
@@ -45,7 +45,7 @@ def _add(axis: int, x: jax.Array, indices: jax.Array, updates: jax.Array) -> jax
     indices = indices.astype(jnp.promote_types(indices.dtype, jnp.int32))
     is_inside = jnp.tile((indices[:, 0] >= 0) & (indices[:, 0] < x.shape[axis]), math.prod(x.shape[:axis]))
     rows = jnp.where(is_inside, _rows(x.shape, axis, indices), x.size // width)
-    return x.reshape(-1, width).at[rows].add(updates.reshape(-1, width), mode="drop").reshape(x.shape)
+    return jnp.reshape(x, (-1, width)).at[rows].add(updates.reshape(-1, width), mode="drop").reshape(x.shape)
 
 
 def _is_in_bounds(equation: core.JaxprEqn) -> bool:
@@ -58,7 +58,7 @@ def gather(equation: core.JaxprEqn, _: Graph) -> Replacement | None:
     numbers = equation.params["dimension_numbers"]
     axis = _inner_axis(whole, indices, part, *numbers[:3])
     if axis and _is_in_bounds(equation):
-        return Replacement(functools.partial(_take, axis), equation.invars)
+        return Replacement(functools.partial(take_rows, axis), equation.invars)
     if (
         numbers.start_index_map != (0,)
         or part.size < _MIN_SIZE

@@ -15,9 +15,9 @@ from jflaxit.fastcpu.graph import Graph, Replacement
 from jflaxit.fastcpu.ordering import reordered
 from jflaxit.fastcpu.windows import (
     Axis,
+    collect,
     join_phases,
     pad,
-    spread,
     taps,
     taps_along,
     total,
@@ -25,7 +25,7 @@ from jflaxit.fastcpu.windows import (
     written_out,
 )
 
-_FEW_TAPS, _MAX_TAPS = 9, 27
+_FEW_TAPS, _FEW_AT_STRIDE_ONE, _MAX_TAPS = 9, 16, 27
 _REDUCERS = {"max": (lax.max, -np.inf), "min": (lax.min, np.inf), "sum": (lax.add, 0)}
 
 
@@ -91,8 +91,10 @@ def _moving_sum(axes: tuple[Axis, ...], x: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _spread_evenly(axes: tuple[Axis, ...], y: jax.Array) -> jax.Array:
-    sent = with_phases(y.astype(jnp.float32))
-    return spread(lambda shift: jnp.where(_tap_numbers(axes, shift) >= 0, sent, 0), axes).astype(y.dtype)
+    def term(shift: tuple[int, ...], sent: jax.Array) -> jax.Array:
+        return jnp.where(_tap_numbers(axes, shift) >= 0, sent, 0)
+
+    return collect(term, axes, y.astype(jnp.float32), few=1).astype(y.dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -108,15 +110,12 @@ def _spread_to_winners(
     for number, tap in enumerate(others, 1):
         is_kept = keeps.bind(best, tap)
         best, winner = jnp.where(is_kept, best, tap), jnp.where(is_kept, winner, number)
-    if all(axis.stride == 1 for axis in axes):
-        # Each input looks at the windows that hold it.
-        back = [axis.mirrored() for axis in axes]
-        pairs = enumerate(zip(taps(winner, back)[::-1], taps(y.astype(jnp.float32), back)[::-1], strict=True))
-        return written_out(total(jnp.where(won == number, sent, 0) for number, (won, sent) in pairs)).astype(
-            y.dtype
-        )
-    winner, sent = with_phases(written_out(winner)), with_phases(y.astype(jnp.float32))
-    return spread(lambda shift: jnp.where(winner == _tap_numbers(axes, shift), sent, 0), axes).astype(y.dtype)
+
+    def term(shift: tuple[int, ...], won: jax.Array, sent: jax.Array) -> jax.Array:
+        return jnp.where(won == _tap_numbers(axes, shift), sent, 0)
+
+    few = _FEW_AT_STRIDE_ONE if all(axis.stride == 1 for axis in axes) else 1
+    return collect(term, axes, written_out(winner), y.astype(jnp.float32), few=few).astype(y.dtype)
 
 
 def _side_by_side(axes: Sequence[Axis]) -> list[Axis] | None:

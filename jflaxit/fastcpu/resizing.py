@@ -15,6 +15,7 @@ from jax.extend import core
 
 from jflaxit.equations import downstream, outputs_of, read, run, variables
 from jflaxit.fastcpu.graph import Graph, Replacement
+from jflaxit.fastcpu.lookup import take_rows
 from jflaxit.fastcpu.windows import TERMS, Axis, taps_along, total, written_out
 
 _MIN_SIZE = 1 << 16
@@ -30,18 +31,35 @@ def _band(matrix: np.ndarray) -> Axis:
     return Axis(len(matrix), blocks, last - first + 1, stride, low=-first)
 
 
-def _along(at: int, matrix: np.ndarray, x: jax.Array) -> jax.Array:
-    band = _band(matrix)
-    blocks = np.arange(band.outputs)
-    by_block = np.pad(matrix, [(band.low, band.span), (0, 0)]).reshape(
-        -1, len(blocks), matrix.shape[1] // len(blocks)
+def _most_terms(matrix: np.ndarray) -> int:
+    return int(np.count_nonzero(matrix, axis=0).max())
+
+
+def _looked_up(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    """For a factor such as 65/16, at which the windows do not repeat."""
+    inputs = np.argsort(matrix == 0, axis=0, kind="stable")[: max(_most_terms(matrix), 1)]
+    pairs = zip(inputs, np.take_along_axis(matrix, inputs, 0), strict=True)
+    return total(
+        take_rows(1, x, jnp.asarray(each[:, None])) * weights[None, :, None] for each, weights in pairs
     )
-    rows = taps_along(x.reshape(math.prod(x.shape[:at]), band.inputs, -1), 1, band)
+
+
+def _along(at: int, matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    rows, band = x.reshape(math.prod(x.shape[:at]), len(matrix), -1), _band(matrix)
+    y = _in_windows(band, matrix, rows) if band.taps <= TERMS else _looked_up(matrix, rows)
+    return written_out(y).reshape(*x.shape[:at], -1, *x.shape[at + 1 :])
+
+
+def _in_windows(band: Axis, matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    blocks = np.arange(band.outputs)
+    padded = np.pad(matrix, [(band.low, band.span), (0, 0)])
+    by_block = padded.reshape(len(padded), len(blocks), -1)
+    rows = taps_along(x, 1, band)
     terms = (
         row[:, :, None] * by_block[blocks * band.stride + tap, blocks][None, ..., None]
         for tap, row in enumerate(rows)
     )
-    return written_out(total(terms)).reshape(*x.shape[:at], -1, *x.shape[at + 1 :])
+    return total(terms)
 
 
 @functools.lru_cache(maxsize=64)
@@ -80,7 +98,7 @@ def _passes(steps: list[Any], image: core.Var, fixed: dict) -> tuple[list, list[
             side, (matrix,) = int(step.invars[1] is image), map(np.asarray, read(others, fixed))
             summed = [at for (at,) in step.params["dimension_numbers"][0]]
             at, matrix = axes.pop(summed[side]), matrix.T if summed[1 - side] else matrix
-            if matrix.ndim != 2 or _band(matrix).taps > TERMS or 2 * np.count_nonzero(matrix) > matrix.size:
+            if matrix.ndim != 2 or _most_terms(matrix) > TERMS or 2 * np.count_nonzero(matrix) > matrix.size:
                 return None
             axes = [at, *axes] if side else [*axes, at]
             passes.append((at, matrix))

@@ -123,6 +123,19 @@ def spread(term: Callable[[tuple[int, ...]], jax.Array], axes: Sequence[Axis]) -
     return join_phases(total(map(shifted, np.ndindex(*(axis.shifts for axis in axes)))), axes)
 
 
+def collect(term: Callable[..., jax.Array], axes: Sequence[Axis], *arrays: jax.Array, few: int) -> jax.Array:
+    """`spread` of `term(shift, *arrays)`, which gets these arrays of the outputs' shape `with_phases`."""
+    shifts = [*np.ndindex(*(axis.shifts for axis in axes))]
+    if len(shifts) <= few:
+        arrays = tuple(written_out(each) if len(shifts) > 1 else each for each in arrays)
+        return spread(lambda shift: term(shift, *map(with_phases, arrays)), axes)
+    # XLA would store each of more than a `few` terms, so each input looks at the outputs that it reaches.
+    back = [Axis(a.outputs, a.outputs + a.shifts - 1, a.shifts, low=a.shifts - 1) for a in axes]
+    windows = zip(shifts, *(taps(each, back)[::-1] for each in arrays), strict=True)
+    x = total(term(shift, *map(with_phases, seen)) for shift, *seen in windows)
+    return join_phases(written_out(x), axes)
+
+
 def join_phases(x: jax.Array, axes: Sequence[Axis]) -> jax.Array:
     """From pairs of axes, strides and positions within them, to the input's shape."""
     lengths = [(axis.outputs + axis.shifts - 1) * axis.stride for axis in axes]

@@ -42,6 +42,14 @@ def test_no_product_is_left_of_a_resize_by_simple_factors(shape):
     assert has_product(layer, x) == (shape[-1] == 6)  # From three channels, the matrix is mostly not zeros.
 
 
+@settings(max_examples=8)
+@given(st.integers(33, 70), st.integers(20, 150), st.sampled_from(["linear", "cubic"]))
+def test_no_product_is_left_of_a_resize_by_any_factor(before, after, method):
+    layer, x = with_gradients(lambda x: jax.image.resize(x, (2, after, 3), method)), normal((2, before, 3))
+    assert_equal_to_xla(layer, x)
+    assert not has_product(layer, x)
+
+
 def test_a_penalty_on_the_gradient_is_differentiated_through_a_resize():
     def penalty(x):
         return (jax.grad(lambda x: jnp.sin(jax.image.resize(x, (2, 32, 32), "linear")).sum())(x) ** 2).sum()
@@ -52,7 +60,7 @@ def test_a_penalty_on_the_gradient_is_differentiated_through_a_resize():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: jax.image.resize(x, (41, 67), "linear"),
+        lambda x: jax.image.resize(x, (40, 1), "linear"),
         lambda x: jax.image.scale_and_translate(x, (80, 80), (0, 1), x[0, :2] + 3, x[1, :2], "linear"),
         jax.jit(lambda x: x @ x.T),
         jax.jit(lambda x: jnp.tri(40) @ x),
