@@ -35,7 +35,7 @@ def _rows(shape: tuple[int, ...], axis: int, indices: jax.Array) -> jax.Array:
 
 
 def take_rows(axis: int, x: jax.Array, indices: jax.Array) -> jax.Array:
-    rows = jnp.reshape(x, (-1, math.prod(x.shape[axis + 1 :]))).at[_rows(x.shape, axis, indices)]
+    rows = jnp.asarray(x).reshape(-1, math.prod(x.shape[axis + 1 :])).at[_rows(x.shape, axis, indices)]
     return written_out(rows.get(mode="promise_in_bounds")).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
 
 
@@ -45,7 +45,13 @@ def _add(axis: int, x: jax.Array, indices: jax.Array, updates: jax.Array) -> jax
     indices = indices.astype(jnp.promote_types(indices.dtype, jnp.int32))
     is_inside = jnp.tile((indices[:, 0] >= 0) & (indices[:, 0] < x.shape[axis]), math.prod(x.shape[:axis]))
     rows = jnp.where(is_inside, _rows(x.shape, axis, indices), x.size // width)
-    return jnp.reshape(x, (-1, width)).at[rows].add(updates.reshape(-1, width), mode="drop").reshape(x.shape)
+    return (
+        jnp.asarray(x)
+        .reshape(-1, width)
+        .at[rows]
+        .add(updates.reshape(-1, width), mode="drop")
+        .reshape(x.shape)
+    )
 
 
 def _is_in_bounds(equation: core.JaxprEqn) -> bool:
