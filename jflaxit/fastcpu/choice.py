@@ -12,10 +12,10 @@ from jflaxit.fastcpu.layer import Layer, Product, Role
 from jflaxit.fastcpu.recasting import Folded, Recast, Widened
 from jflaxit.fastcpu.windows import MAX_TAPS, VECTOR
 
-# Patches take as many times the input's memory as there are taps.
 _MAX_SCRATCH_ELEMENTS = 1 << 24
 _THIN, _FEW_TERMS, _MOST_NEIGHBOURS = 4, 36, 8
-_MAKING = 500
+# What it costs to make one weight of a widened kernel, in the units of `_winograd_cost`.
+_WIDENING_COST = 500
 _NARROW_INPUTS, _NARROW_OUTPUTS = 10, 20
 _SIMD = np.show_config(mode="dicts")["SIMD Extensions"]
 # XLA's own routine keeps up on a few channels only with AVX-512.
@@ -45,9 +45,8 @@ def _winograd_form(layer: Layer) -> Form | None:
         return winograd if _winograd_cost(layer) < plain else None
     counts = itertools.product(*(range(1, min(axis.shifts, _MOST_NEIGHBOURS) + 1) for axis in layer.plane))
     best = min((Widened(layer, each) for each in counts), key=lambda wide: _winograd_cost(wide.layer))
-    # Its larger kernel is costly to make, too.
-    making = _MAKING * best.layer.taps * best.layer.before * best.layer.after
-    return best if _winograd_cost(best.layer) + making < plain else None
+    cost = _winograd_cost(best.layer) + _WIDENING_COST * math.prod(best.layer.kernel_shape)
+    return best if cost < plain else None
 
 
 def _batch_last_wins(layer: Layer, is_batch_last: bool) -> bool:
@@ -68,15 +67,17 @@ def _folding_wins(layer: Layer) -> bool:
     return layer.phases > 1 and (is_large_and_thin or _spans_an_axis(layer))
 
 
+def _patches_fit(layer: Layer) -> bool:
+    """They take as many times the input's memory as there are taps."""
+    return layer.positions * layer.taps * layer.before <= _MAX_SCRATCH_ELEMENTS
+
+
 def _has_few_outputs(layer: Layer) -> bool:
     """So few, for the size of the kernel, that a convolution would send back mostly padding."""
-    (rows, columns), scratch = layer.plane, layer.positions * layer.taps * layer.before
-    fits = (
-        not layer.is_dilated
-        and rows.shifts * columns.shifts <= 2 * MAX_TAPS
-        and scratch <= _MAX_SCRATCH_ELEMENTS
-    )
-    return fits and rows.inputs * columns.inputs >= 3 * layer.phases * rows.outputs * columns.outputs
+    rows, columns = layer.plane
+    if layer.is_dilated or rows.shifts * columns.shifts > 2 * MAX_TAPS or not _patches_fit(layer):
+        return False
+    return rows.inputs * columns.inputs >= 3 * layer.phases * rows.outputs * columns.outputs
 
 
 def _for_thin(layer: Layer, role: Role) -> ModuleType:
@@ -85,8 +86,7 @@ def _for_thin(layer: Layer, role: Role) -> ModuleType:
         return thin if terms <= _FEW_TERMS and layer.after >= VECTOR else direct
     if role == "kernel_gradient":
         return thin if terms <= _FEW_TERMS * layer.phases + VECTOR else direct
-    is_small = terms <= 100 and layer.positions * terms <= _MAX_SCRATCH_ELEMENTS
-    return thin if is_small and not layer.is_dilated else direct
+    return thin if terms <= 100 and _patches_fit(layer) and not layer.is_dilated else direct
 
 
 def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) -> Form:
@@ -110,7 +110,7 @@ def choose(product: Product, may_round_more: bool, is_batch_last: bool = False) 
         return form
     if role == "input_gradient" and _has_few_outputs(layer):
         return patches
-    if not has_taps or layer.positions * layer.taps * layer.before > _MAX_SCRATCH_ELEMENTS:
+    if not has_taps or not _patches_fit(layer):
         return direct
     if role == "kernel_gradient":
         # The direct form leaves its result transposed, which counts where the kernel is the largest array.

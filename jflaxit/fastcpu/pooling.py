@@ -12,20 +12,11 @@ from jax import lax
 from jax.extend import core
 
 from jflaxit.fastcpu.graph import Graph, Replacement
+from jflaxit.fastcpu.moving_sums import moving_sum
 from jflaxit.fastcpu.ordering import reordered
-from jflaxit.fastcpu.windows import (
-    Axis,
-    collect,
-    join_phases,
-    pad,
-    taps,
-    taps_along,
-    total,
-    with_phases,
-    written_out,
-)
+from jflaxit.fastcpu.windows import Axis, collect, join_phases, pad, taps, with_phases, written_out
 
-_FEW_TAPS, _FEW_AT_STRIDE_ONE, _MAX_TAPS = 9, 16, 27
+_MAX_TAPS, _FEW_OVERLAPS, _FEW_AT_STRIDE_ONE = 27, 9, 16
 _REDUCERS = {"max": (lax.max, -np.inf), "min": (lax.min, np.inf), "sum": (lax.add, 0)}
 
 
@@ -65,28 +56,6 @@ def _pool(kind: str, axes: tuple[Axis, ...], x: jax.Array) -> jax.Array:
     y = functools.reduce(reducer, taps(x.astype(jnp.float32), axes, fill)).astype(x.dtype)
     # Fused into a transposition, the loop is several times slower.
     return lax.optimization_barrier(y)
-
-
-def _in_runs(x: jax.Array, at: int, axis: Axis) -> list[jax.Array]:
-    """The terms of a long sum: sums of a few neighbours, which its windows share, and the taps left over."""
-    run = math.isqrt(axis.taps)
-    count, rest = divmod(axis.taps, run)
-    (x,) = taps_along(x, at, Axis(axis.inputs, axis.low + axis.inputs + axis.high, low=axis.low))
-    size, step = x.shape[at], axis.dilation
-    runs = written_out(total(taps_along(x, at, Axis(size, size - (run - 1) * step, run, 1, step))))
-    terms = taps_along(runs, at, Axis(runs.shape[at], axis.outputs, count, axis.stride, run * step))
-    left_over = Axis(size, axis.outputs, rest, axis.stride, step, -count * run * step)
-    return terms + (taps_along(x, at, left_over) if rest else [])
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _moving_sum(axes: tuple[Axis, ...], x: jax.Array) -> jax.Array:
-    """Over windows that overlap much, along one axis at a time."""
-    y = x.astype(jnp.float32)
-    for at, axis in enumerate(axes):
-        if axis != Axis(axis.inputs, axis.inputs):
-            y = written_out(total((_in_runs if axis.taps > _FEW_TAPS else taps_along)(y, at, axis)))
-    return y.astype(x.dtype)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -159,7 +128,7 @@ def _sum_gradient(axes: list[Axis], maker: core.JaxprEqn | None, graph: Graph) -
         ._replace(stride=holes + 1 if size > 1 else axis.taps)
         for axis, size, (low, _, holes) in zip(axes, y.aval.shape, widths, strict=True)
     )
-    if math.prod(axis.shifts for axis in pooled) > _FEW_TAPS or all(axis.stride == 1 for axis in pooled):
+    if math.prod(axis.shifts for axis in pooled) > _FEW_OVERLAPS or all(axis.stride == 1 for axis in pooled):
         return None
     return _as_stored(_spread_evenly, pooled, [y], graph)
 
@@ -171,11 +140,10 @@ def pool(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
         return None
     if kind == "sum" and (gradient := _sum_gradient(axes, graph.maker(x), graph)):
         return gradient
-    if kind == "sum" and math.prod(axis.shifts for axis in axes) > _FEW_TAPS:
-        return (
-            _as_stored(_moving_sum, axes, [x], graph) if max(a.taps for a in axes) <= _MAX_TAPS**2 else None
-        )
-    if max(axis.taps for axis in axes) > _MAX_TAPS or (kind == "sum" and _in_two(axes)):
+    longest = max(axis.taps for axis in axes)
+    if kind == "sum" and math.prod(axis.shifts for axis in axes) > _FEW_OVERLAPS:
+        return _as_stored(moving_sum, axes, [x], graph) if longest <= _MAX_TAPS**2 else None
+    if longest > _MAX_TAPS or (kind == "sum" and _in_two(axes)):
         return None
     return _as_stored(functools.partial(_pool, kind), axes, [x], graph)
 
@@ -186,8 +154,5 @@ def pool_gradient(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     form = _spread_to_winners
     if axes and max(axis.taps for axis in axes) > _MAX_TAPS:
         form, axes = _spread_in_long_windows, _side_by_side(axes)
-    return (
-        _as_stored(functools.partial(form, equation.params["select_prim"]), axes, [y, x], graph)
-        if axes
-        else None
-    )
+    keeps = equation.params["select_prim"]
+    return _as_stored(functools.partial(form, keeps), axes, [y, x], graph) if axes else None
