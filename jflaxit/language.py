@@ -1,6 +1,7 @@
 """What code that looks into users' functions and objects must know of deferred and frozen things."""
 
 import builtins
+import dis
 import functools
 import inspect
 import types
@@ -12,6 +13,7 @@ from typing import Any
 # Python 3.14 has neither. There they are classes without instances.
 frozendict: Any = getattr(builtins, "frozendict", type("frozendict", (dict,), {}))
 LazyImport: Any = getattr(types, "LazyImportType", type("lazy_import", (), {}))
+_LOADS_OF_LITERALS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
 def is_dict(value: Any) -> bool:
@@ -43,3 +45,17 @@ def globals_of(function: types.FunctionType) -> dict[str, Any]:
     names, namespace = names_in(function.__code__), function.__globals__
     finish_imports(namespace, names)
     return {name: namespace[name] for name in names if name in namespace}
+
+
+def outline_of(function: Callable) -> list[Any]:
+    """The names and numbers in a function, which tell one lambda or partial from another."""
+    if isinstance(function, functools.partial):
+        names, values = outline_of(function.func), [*function.args, *function.keywords.values()]
+    elif isinstance(function, types.FunctionType):
+        names = [function.__name__, *names_in(function.__code__)]
+        values = [each.argval for each in dis.get_instructions(function) if each.opname in _LOADS_OF_LITERALS]
+        values += [*(function.__defaults__ or ()), *globals_of(function).values()]
+        values += [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+    else:
+        return []
+    return names + [value for value in values if isinstance(value, int | float)]

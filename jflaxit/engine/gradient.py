@@ -38,9 +38,9 @@ def request_gradient(
 
 def _outdated_output() -> HookError:
     return HookError(
-        "A part of a loss comes from a forward pass that ran before an earlier update of the optimizer's "
-        "parameters, so its gradient would be lost. Call the network again in the hook, or add the losses up "
-        "and update once. If no gradient is meant, use jax.lax.stop_gradient in the hook."
+        "A part of a loss comes from a forward pass that ran before an earlier update or edit of the "
+        "optimizer's parameters, so its gradient would be lost. Call the network again in the hook, or add "
+        "the losses up and update once. If no gradient is meant, use jax.lax.stop_gradient in the hook."
     )
 
 

@@ -31,10 +31,22 @@ class LayerSettings:
         self._lent.append((module, _attributes_of(module)))
 
     def _collect(self) -> None:
-        for module, seen in self._lent:
-            for place, value in _attributes_of(module).items():
-                if seen.get(place, self) is not value and not nnx.has_data(value):
-                    seen[place] = self._edits[place] = value
+        edits = {
+            place: value
+            for module, seen in self._lent
+            for place, value in _attributes_of(module).items()
+            if seen.get(place, self) is not value and not nnx.has_data(value)
+        }
+        self._edits = self._edits | edits
+        self._show(edits)
+
+    def _show(self, settings: Settings) -> None:
+        """On every copy that a hook may still hold, so that setting it back there is noticed."""
+        for module, seen in self._lent if settings else ():
+            layers = dict(nnx.iter_modules(module))
+            for path, name in (place for place in settings if place[0] in layers):
+                # Flax would refuse `setattr` under a hook's own grad or vmap.
+                vars(layers[path])[name] = seen[path, name] = settings[path, name]
 
     def apply(self, module: nnx.Module) -> None:
         self._collect()
@@ -51,11 +63,9 @@ class LayerSettings:
 
     def set_mode(self, training: bool) -> None:
         self._mode, self._edits = training, self._edits_of(modes=False)
-        # So that a later edit is noticed. Flax would refuse `setattr` under a hook's own grad or vmap.
-        for module, seen in self._lent:
-            for path, layer in nnx.iter_modules(module):
-                for name in vars(layer).keys() & MODE_FLAGS:
-                    vars(layer)[name] = seen[path, name] = not training
+        self._show(
+            {place: not training for _, seen in self._lent for place in seen if place[1] in MODE_FLAGS}
+        )
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

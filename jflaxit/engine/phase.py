@@ -123,6 +123,8 @@ class Phase:
                     f"{model.name} is called under jit or scan in a training loop, which would keep its "
                     "present weights for ever. Call it directly: that is compiled already."
                 )
+            if model.training:
+                self._note_use(model)  # What comes of it, such as a gradient penalty, cannot be replayed.
             key = self.next_key() if model.binding.layout.is_random else None
             return model.copy(model.values(), key).call(method, args, kwargs)
         place_cells(model.binding.cells.values(), self.compiler.placement)

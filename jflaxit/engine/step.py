@@ -86,10 +86,12 @@ class Step:
         finally:
             self._evaluated.pop()
 
-    def _copy(self, model: Model, is_evaluated: bool = False) -> Copy:
+    def _copy(self, model: Model, is_call: bool) -> Copy:
         self._on_part(model)
         self.take_back_loans()
-        values = jax.lax.stop_gradient(model.averaged_values()) if is_evaluated else model.values()
+        values = model.values()
+        if model in self._evaluated:
+            values = jax.lax.stop_gradient(model.averaged_values() if is_call else values)
         copy = model.copy(values, self.next_key() if model.binding.layout.is_random else None)
         self._settings[model].apply(copy.module)
         return copy
@@ -104,20 +106,20 @@ class Step:
         return self.is_outermost and (self.training or model.is_evaluating)
 
     def call(self, model: Model, method: str, args: tuple, kwargs: dict) -> Any:
-        copy = self._copy(model, is_evaluated := model in self._evaluated)
+        copy = self._copy(model, is_call=True)
         output = copy.call(method, args, kwargs)
         changes = copy.changes(parameters=False)
         if copy.reassigned and self.training:
             refuse_parameters_set_from_input(model, method, args, kwargs)
         if self._may_change(model):
-            model.binding.commit({} if is_evaluated else changes)
+            model.binding.commit({} if model in self._evaluated else changes)
             self.left_on[model] = copy.sown
         elif self.training and (changes or copy.has_drawn):
             self._called_inside[model] = None
         return output
 
     def lend(self, model: Model) -> Any:
-        copy = self._copy(model)
+        copy = self._copy(model, is_call=False)
         copy.show(self.left_on.get(model, {}))
         if self._may_change(model):
             self._loans.append((model, copy))

@@ -139,8 +139,8 @@ class Replay:
             raise HookError(
                 f"{path} was computed between the forward pass and the loss hook. In a plain loop or with "
                 "jit=False, no gradient can follow that. If it derives from a network's output, compute it "
-                "inside the hook or the network; if not, compute it before the forward pass. A compiled "
-                "train_step has no such limit."
+                "inside the hook or the network; if not, compute it before the forward pass, with any "
+                "calls under `with net.evaluating():`. A compiled train_step has no such limit."
             )
         return None
 

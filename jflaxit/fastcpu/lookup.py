@@ -31,7 +31,7 @@ def _inner_axis(
 def _rows(shape: tuple[int, ...], axis: int, indices: jax.Array) -> jax.Array:
     """The indices among all rows, where XLA would move the axis to the front and back again."""
     inside = jnp.clip(indices[:, 0].astype(jnp.int32), 0, shape[axis] - 1)
-    return (jnp.arange(math.prod(shape[:axis]))[:, None] * shape[axis] + inside).ravel()
+    return (jnp.arange(math.prod(shape[:axis]))[:, None] * shape[axis] + inside[None]).ravel()
 
 
 def take_rows(axis: int, x: jax.Array, indices: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ import optax
 
 from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError, HookError
+from jflaxit.language import outline_of
 from jflaxit.model import Parameters
 from jflaxit.optimizer.applying import apply_rule
 from jflaxit.optimizer.lookup import Factory, find_rule
@@ -81,6 +82,8 @@ class Optimizer:
         self._ema = None if ema is None else _checked_number("ema", ema, zero=False, below=1)
         self._hparams = hparams
         self.name, self._build = find_rule(optimizer, hparams)
+        is_unnamed = self.name in ("<lambda>", "partial")
+        self._outline = {"made_of": outline_of(optimizer)} if callable(optimizer) and is_unnamed else {}
         self.params = _joined(params) if freeze is None else _joined(params).without(freeze)
         if not self.params:
             raise ConfigError("The optimizer has no parameter to train. Freeze less, or give it others.")
@@ -181,11 +184,15 @@ class Optimizer:
             "decay_position": str(self.decay_position),
             "lr_reset": str(self.lr_reset or None),
             "position_type": self.position_type,
-        } | self.rule
+        } | self._arguments
 
     @property
     def rule(self) -> dict[str, Any]:
         """What decides an update, apart from the rate."""
+        return self._arguments | self._outline
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
         extras = {"clip_norm": self._clip_norm, "clip_value": self._clip_value, "ema": self._ema}
         return {
             "opt_name": self.name,

@@ -3,6 +3,7 @@
 from functools import partial
 
 import jax.numpy as jnp
+import optax
 import pytest
 from flax import nnx
 
@@ -105,15 +106,24 @@ def test_a_partial_that_was_edited_counts_as_replaced(tmp_path):
         classifier(tmp_path, Clipped, 2).train(resume=True)
 
 
-def test_a_resume_with_the_optimizer_that_the_run_had_replaced_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda momentum: {"optimizer": "SGD", "momentum": momentum},
+        lambda momentum: {"optimizer": lambda rate: optax.sgd(rate, momentum)},
+        lambda momentum: {"optimizer": partial(optax.sgd, momentum=momentum)},
+    ],
+    ids=["name", "lambda", "partial"],
+)
+def test_a_resume_with_the_optimizer_that_the_run_had_replaced_is_refused(tmp_path, rule):
     class Switching(Classifier):
         def train_epoch(self):
             if self.current_epoch == 2:
-                self.opt = Optimizer(self.net.parameters(), "SGD", lr=0.1, momentum=0.5)
+                self.opt = Optimizer(self.net.parameters(), lr=0.1, **rule(0.5))
             super().train_epoch()
 
     def resume(name, epochs, momentum):
-        return classifier(tmp_path / name, Switching, epochs, opt={"momentum": momentum}).train(resume=True)
+        return classifier(tmp_path / name, Switching, epochs, opt=rule(momentum)).train(resume=True)
 
     resume("parts", 2, 0.9)
     with pytest.raises(CheckpointError, match=r"replaced self\.opt by .*0\.5"):

@@ -97,6 +97,13 @@ def freeze_a_held_module_again(net, x):
     module.eval()
 
 
+def thaw_through_a_module_held_earlier(net, x):
+    module = net.module
+    net.module.norm.eval()
+    net(x)
+    module.train()
+
+
 def freeze_then_evaluate(net, x):
     net.module.norm.eval()
     with net.evaluating():
@@ -105,7 +112,10 @@ def freeze_then_evaluate(net, x):
 
 
 @BOTH_WAYS
-@pytest.mark.parametrize("prepare", [freeze_then_train, freeze_a_held_module_again, freeze_then_evaluate])
+@pytest.mark.parametrize(
+    "prepare",
+    [freeze_then_train, thaw_through_a_module_held_earlier, freeze_a_held_module_again, freeze_then_evaluate],
+)
 def test_the_last_mode_that_a_step_sets_holds(tmp_path, prepare, jit):
     class Preparing(Classifier):
         def train_step(self, batch):
@@ -114,7 +124,9 @@ def test_the_last_mode_that_a_step_sets_holds(tmp_path, prepare, jit):
 
     trainer = classifier(tmp_path, Preparing, module=Net(layered=True), jit=jit)
     trainer.train_epoch()
-    assert trainer.net.module.norm.mean[...].any() == (prepare is freeze_then_train)
+    assert trainer.net.module.norm.mean[...].any() == (
+        prepare in (freeze_then_train, thaw_through_a_module_held_earlier)
+    )
 
 
 @pytest.mark.parametrize("ema", [None, 0.9])
@@ -122,7 +134,7 @@ def test_a_step_evaluates_the_moving_average_and_sends_no_gradient_into_it(tmp_p
     class SelfTaught(Classifier):
         def train_step(self, batch):
             with self.net.evaluating():
-                self.target = self.net(batch[0] + 1)
+                self.target = self.net(batch[0] + 1) + self.net.module(batch[0])
             super().train_step(batch)
 
         def compute_loss(self):
@@ -241,6 +253,19 @@ def test_a_follower_may_have_fewer_layers_but_not_others_or_fewer_bits():
         leader.follow(follower, 0.5)
     with pytest.raises(ConfigError, match="bfloat16"):
         model(2, param_dtype=jnp.bfloat16).follow(leader, 0.999)
+
+
+def test_a_gradient_penalty_from_outside_an_uncompiled_hook_is_refused(tmp_path):
+    class Penalized(Classifier):
+        def train_step(self, batch):
+            self.penalty = (jax.grad(lambda x: self.net(x).sum())(batch[0]) ** 2).mean()
+            super().train_step(batch)
+
+        def compute_loss(self):
+            return cross_entropy(self.output, self.labels) + self.penalty, {}
+
+    with pytest.raises(HookError, match=r"self\.penalty was computed"):
+        classifier(tmp_path, Penalized, jit=False).train_epoch()
 
 
 def test_a_loop_that_does_not_count_its_steps_is_refused(tmp_path):
