@@ -169,10 +169,10 @@ class Model:
         )
 
     def averaged_values(self) -> list[Any]:
-        return [
-            self.averages[name].share().astype(cell.value.dtype) if name in self.averages else cell.value
-            for name, cell in self.binding.cells.items()
-        ]
+        return [self._averaged(name, cell) for name, cell in self.binding.cells.items()]
+
+    def _averaged(self, name: str, cell: Cell) -> Any:
+        return self.averages[name].share().astype(cell.value.dtype) if name in self.averages else cell.value
 
     def copy(self, values: list[Any], key: jax.Array | None) -> Copy:
         return Copy(self.binding.layout, values, key)
