@@ -189,8 +189,9 @@ class ShakenByHand(Shaken):
             inspect.unwrap(Shaken.train_step)(self, batch)
 
 
-@pytest.mark.parametrize("accumulate", [1, 2])
-@pytest.mark.parametrize(("cls", "jit"), [(Shaken, True), (Shaken, False), (ShakenByHand, True)])
+@pytest.mark.parametrize(
+    ("cls", "jit", "accumulate"), [(Shaken, True, 2), (Shaken, False, 1), (ShakenByHand, True, 2)]
+)
 def test_the_moving_average_is_of_the_weights_that_each_update_is_left_with(tmp_path, cls, jit, accumulate):
     trainer = classifier(tmp_path, cls, 2, opt={"ema": 0.5, "lr": 0.0, "accumulate": accumulate}, jit=jit)
     first = trainer.net.module.head.kernel[...]

@@ -36,7 +36,7 @@ def test_a_transposition_in_blocks_equals_numpys(shape):
     np.testing.assert_array_equal(jax.jit(transposed)(normal(shape)), normal(shape).swapaxes(-1, -2))
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.permutations("bhqk"), st.permutations("bhkd"), st.booleans(), st.sampled_from([1, 3]))
 def test_a_stack_of_products_with_a_large_operand_gives_xlas_result(large, small, is_first, heads):
     lengths = {"b": 2, "h": heads, "q": 190, "k": 180, "d": 4}

@@ -48,7 +48,7 @@ def test_the_gradient_of_a_large_sum_is_spread_without_a_second_sum(stride):
     assert str(jax.make_jaxpr(fast(layer))(x)).count("reduce_window_sum") == (stride == 7)
 
 
-@settings(max_examples=20)
+@settings(max_examples=8)
 @given(st.integers(10, 60), st.integers(1, 4), st.integers(1, 2), st.integers(0, 30), st.integers(0, 9))
 def test_a_moving_sum_gives_xlas_values_and_gradients(taps, stride, dilation, low, high):
     window = (

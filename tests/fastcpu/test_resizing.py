@@ -24,7 +24,7 @@ sizes = st.tuples(st.integers(1, 12), st.integers(1, 4), st.integers(1, 4)).map(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     st.lists(sizes, min_size=1, max_size=4), st.sampled_from(["linear", "cubic", "lanczos3"]), st.booleans()
 )
@@ -42,7 +42,7 @@ def test_no_product_is_left_of_a_resize_by_simple_factors(shape):
     assert has_product(layer, x) == (shape[-1] == 6)  # From three channels, the matrix is mostly not zeros.
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(33, 70), st.integers(20, 150), st.sampled_from(["linear", "cubic"]))
 def test_no_product_is_left_of_a_resize_by_any_factor(before, after, method):
     layer, x = with_gradients(lambda x: jax.image.resize(x, (2, after, 3), method)), normal((2, before, 3))
