@@ -47,6 +47,11 @@ def globals_of(function: types.FunctionType) -> dict[str, Any]:
     return {name: namespace[name] for name in names if name in namespace}
 
 
+def closure_of(function: types.FunctionType) -> list[Any]:
+    """Without the variables that have no value yet."""
+    return [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+
+
 def outline_of(function: Callable) -> list[Any]:
     """The names and numbers in a function, which tell one lambda or partial from another."""
     if isinstance(function, functools.partial):
@@ -54,8 +59,7 @@ def outline_of(function: Callable) -> list[Any]:
     elif isinstance(function, types.FunctionType):
         names = [function.__name__, *names_in(function.__code__)]
         values = [each.argval for each in dis.get_instructions(function) if each.opname in _LOADS_OF_LITERALS]
-        values += [*(function.__defaults__ or ()), *globals_of(function).values()]
-        values += [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+        values += [*(function.__defaults__ or ()), *globals_of(function).values(), *closure_of(function)]
     else:
         return []
     return names + [value for value in values if isinstance(value, int | float)]

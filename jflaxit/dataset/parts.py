@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jflaxit.dataset.collate import is_a
-from jflaxit.language import globals_of, is_dict
+from jflaxit.language import closure_of, globals_of, is_dict
 
 _MAX_PARTS = 4096
 # A long container holds samples, not transforms.
@@ -60,11 +60,7 @@ def _children(part: Any) -> Iterator[Any]:
 
 def _named_by(function: FunctionType) -> Iterator[Any]:
     yield from (function.__defaults__, function.__kwdefaults__)
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # A variable that has no value yet.
-            continue
+    yield from closure_of(function)
     for value in globals_of(function).values():
         # A function of another module is a library's: it counts, but what it uses does not.
         foreign = isinstance(value, FunctionType) and value.__module__ != function.__module__

@@ -137,12 +137,10 @@ def forms_for(product: Product, may_round_more: bool, is_batch_last: bool = Fals
 
 
 def trimmed(layer: Layer) -> Layer:
-    """Without idle taps. A window that is alone on its axis gets a stride at which none would overlap it."""
+    """Without idle taps, and with a window that spans its axis set apart."""
     rows, columns = (axis.without_idle_taps() for axis in layer.plane)
     if _spans_an_axis(layer) and not patches.is_whole_image(layer):
-        rows, columns = (
-            axis._replace(stride=axis.taps) if axis.outputs == 1 else axis for axis in (rows, columns)
-        )
+        rows, columns = rows.set_apart(), columns.set_apart()
     return layer._replace(rows=rows, columns=columns)
 
 

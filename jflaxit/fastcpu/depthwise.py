@@ -60,10 +60,8 @@ def input_gradient(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
     if layer.phases == 1:
         x = forward(layer._replace(before=layer.after).mirrored(), y, jnp.flip(w, (0, 1)))
     else:
-        w, shape = (
-            kernel_by_phase(layer, w),
-            (1, 1, 1, layer.rows.stride, 1, layer.columns.stride, layer.after, 1),
-        )
+        w = kernel_by_phase(layer, w)
+        shape = (1, 1, 1, layer.rows.stride, 1, layer.columns.stride, layer.after, 1)
         axes = layer._replace(before=layer.after).axes
         x = collect(lambda shift, y: y * w[shift[1], :, shift[2]].reshape(shape), axes, y, few=_FEW_SHIFTS)
     x = x.reshape(*x.shape[:3], layer.before, -1)

@@ -7,8 +7,9 @@ import jax
 from jax import lax
 from jax.extend import core
 
-from jflaxit.fastcpu.layer import Layer, kernel_by_phase, mirror
-from jflaxit.fastcpu.turns import Arrays, Results, images_at_once, in_turns
+from jflaxit.fastcpu.layer import Layer, mirror
+from jflaxit.fastcpu.recasting import Folded, Widened
+from jflaxit.fastcpu.turns import kernel_gradient_in_turns
 from jflaxit.fastcpu.windows import VECTOR, Axis, join_phases, pad, written_out
 
 # XLA's fast routine wants more channels than one vector holds.
@@ -59,21 +60,15 @@ def forward(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
     count = count if count * layer.after > VECTOR else most  # Worth a few columns too many.
     if count == 1 or axis.dilation > 1:
         return _convolve(layer, x, w)
-    extra = (count - 1) * axis.stride
-    moved = [pad(w, [(0, 0), (by, extra - by), (0, 0), (0, 0)]) for by in range(0, extra + 1, axis.stride)]
-    wide = axis._replace(
-        outputs=-(-axis.outputs // count), taps=axis.taps + extra, stride=axis.stride * count
-    )
-    y = _convolve(layer._replace(columns=wide, after=layer.after * count), x, lax.concatenate(moved, 3))
-    return y.reshape(*y.shape[:2], -1, layer.after)[:, :, : axis.outputs]
+    wide = Widened(layer, (1, count))
+    return wide.outputs(_convolve(wide.layer, x, wide.kernel(w)))
 
 
 def _by_phases(layer: Layer, y: jax.Array, w: jax.Array) -> jax.Array:
     """One dense convolution computes every position within a stride, each as further channels."""
-    rows, columns = (Axis(axis.outputs + axis.shifts - 1, axis.outputs, axis.shifts) for axis in layer.plane)
-    dense = Layer(layer.batch, rows, columns, layer.phases * layer.before, layer.after, 1)
-    x = input_gradient(dense, y, kernel_by_phase(layer, w).swapaxes(1, 2).reshape(dense.kernel_shape))
-    x = x.reshape(*x.shape[:3], layer.rows.stride, layer.columns.stride, layer.before)
+    folded, (rows, columns) = Folded(layer), layer.plane
+    x = input_gradient(folded.layer, y.reshape(folded.layer.output_shape), folded.kernel(w))
+    x = x.reshape(len(x), rows.folded().inputs, -1, rows.stride, columns.stride, layer.before)
     return join_phases(x.swapaxes(2, 3), layer.axes)
 
 
@@ -103,9 +98,4 @@ def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     """XLA reads all of `y` again for each few taps, so a large one goes in turns that stay in the cache."""
     if y.size <= _LARGE_OUTPUT or layer.rows.taps == 1:
         return _exchanged(layer, x, y)
-
-    def compute(few: Layer, arrays: Arrays) -> Results:
-        return {"kernel_gradient": _exchanged(few, **arrays)}
-
-    images = images_at_once(layer.batch, max(_OUTPUTS_AT_ONCE * layer.batch // y.size, 1))
-    return in_turns(compute, layer, images, {"x": x, "y": y})["kernel_gradient"]
+    return kernel_gradient_in_turns(_exchanged, layer, _OUTPUTS_AT_ONCE * layer.batch // y.size, x, y)

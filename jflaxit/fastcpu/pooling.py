@@ -89,7 +89,7 @@ def _spread_to_winners(
 
 def _side_by_side(axes: Sequence[Axis]) -> list[Axis] | None:
     """The same windows with a stride that each fills, if there is one."""
-    apart = [axis._replace(stride=axis.taps) if axis.outputs == 1 else axis for axis in axes]
+    apart = [axis.set_apart() for axis in axes]
     return apart if all(axis.stride == axis.taps and axis.dilation == 1 for axis in apart) else None
 
 

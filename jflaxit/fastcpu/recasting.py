@@ -18,14 +18,8 @@ class Folded(NamedTuple):
     original: Layer
 
     @property
-    def _plane(self) -> list[Axis]:
-        return [
-            Axis(axis.outputs + axis.shifts - 1, axis.outputs, axis.shifts) for axis in self.original.plane
-        ]
-
-    @property
     def layer(self) -> Layer:
-        rows, columns = self._plane
+        rows, columns = map(Axis.folded, self.original.plane)
         # The forms expect a sequence to run along the columns.
         rows, columns = (columns, rows) if columns == Axis(1, 1) else (rows, columns)
         return self.original._replace(
@@ -33,7 +27,7 @@ class Folded(NamedTuple):
         )
 
     def inputs(self, x: jax.Array) -> jax.Array:
-        pairs = [*zip(self.original.plane, self._plane, strict=True)]
+        pairs = [(axis, axis.folded()) for axis in self.original.plane]
         widths = [(old.low, new.inputs * old.stride - old.low - old.inputs) for old, new in pairs]
         sizes = [size for old, new in pairs for size in (new.inputs, old.stride)]
         x = pad(x, [(0, 0), *widths, (0, 0)]).reshape(len(x), *sizes, -1).swapaxes(2, 3)

@@ -6,7 +6,7 @@ import numpy as np
 
 from jflaxit.fastcpu.correlation import correlate
 from jflaxit.fastcpu.layer import Layer, kernel_by_phase
-from jflaxit.fastcpu.turns import Arrays, Results, images_at_once, in_turns
+from jflaxit.fastcpu.turns import kernel_gradient_in_turns
 from jflaxit.fastcpu.windows import (
     VECTOR,
     join_phases,
@@ -56,9 +56,5 @@ def _by_blocks(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
 def kernel_gradient(layer: Layer, x: jax.Array, y: jax.Array) -> jax.Array:
     if layer.after == VECTOR:  # XLA's product runs at half speed where a result's row is a single vector.
         return correlate(*layer.plane, x.swapaxes(2, 3)[..., None], y[:, :, None]).swapaxes(1, 2)
-
-    def compute(few: Layer, arrays: Arrays) -> Results:
-        return {"kernel_gradient": _by_blocks(few, **arrays)}
-
-    aim = max(_ELEMENTS_AT_ONCE * layer.batch // (layer.positions * layer.taps * layer.before), 1)
-    return in_turns(compute, layer, images_at_once(layer.batch, aim), {"x": x, "y": y})["kernel_gradient"]
+    aim = _ELEMENTS_AT_ONCE * layer.batch // (layer.positions * layer.taps * layer.before)
+    return kernel_gradient_in_turns(_by_blocks, layer, aim, x, y)

@@ -68,3 +68,13 @@ def in_turns(compute: Compute, layer: Layer, images: int, arrays: Arrays) -> Res
     if images == layer.batch:
         return compute(layer, arrays)
     return (_unrolled if images * _MAX_UNROLLED >= layer.batch else _looped)(compute, layer, images, arrays)
+
+
+def kernel_gradient_in_turns(form: Callable, layer: Layer, aim: int, x: jax.Array, y: jax.Array) -> jax.Array:
+    """The sum of `form(layer, x, y)` on about `aim` images at a time."""
+
+    def compute(few: Layer, arrays: Arrays) -> Results:
+        return {"kernel_gradient": form(few, **arrays)}
+
+    images = images_at_once(layer.batch, max(aim, 1))
+    return in_turns(compute, layer, images, {"x": x, "y": y})["kernel_gradient"]

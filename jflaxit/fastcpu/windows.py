@@ -54,6 +54,14 @@ class Axis(NamedTuple):
         start, end = self.idle_taps
         return self._replace(taps=self.taps - start - end, low=self.low - start * self.dilation)
 
+    def folded(self) -> Axis:
+        """The same windows in units of whole strides, with the padding counted as input."""
+        return Axis(self.outputs + self.shifts - 1, self.outputs, self.shifts)
+
+    def set_apart(self) -> Axis:
+        """A window that is alone on its axis gets a stride at which none would overlap it."""
+        return self._replace(stride=self.taps) if self.outputs == 1 else self
+
     def mirrored(self) -> Axis:
         """At stride 1, the same pairs of positions with input and output exchanged and the taps reversed."""
         return self._replace(inputs=self.outputs, outputs=self.inputs, low=self.span - 1 - self.low)
@@ -130,7 +138,7 @@ def collect(term: Callable[..., jax.Array], axes: Sequence[Axis], *arrays: jax.A
         arrays = tuple(written_out(each) if len(shifts) > 1 else each for each in arrays)
         return spread(lambda shift: term(shift, *map(with_phases, arrays)), axes)
     # XLA would store each of more than a `few` terms, so each input looks at the outputs that it reaches.
-    back = [Axis(a.outputs, a.outputs + a.shifts - 1, a.shifts, low=a.shifts - 1) for a in axes]
+    back = [axis.folded().mirrored() for axis in axes]
     windows = zip(shifts, *(taps(each, back)[::-1] for each in arrays), strict=True)
     x = total(term(shift, *map(with_phases, seen)) for shift, *seen in windows)
     return join_phases(written_out(x), axes)
@@ -138,6 +146,6 @@ def collect(term: Callable[..., jax.Array], axes: Sequence[Axis], *arrays: jax.A
 
 def join_phases(x: jax.Array, axes: Sequence[Axis]) -> jax.Array:
     """From pairs of axes, strides and positions within them, to the input's shape."""
-    lengths = [(axis.outputs + axis.shifts - 1) * axis.stride for axis in axes]
+    lengths = [axis.folded().inputs * axis.stride for axis in axes]
     widths = [(-axis.low, axis.inputs + axis.low - size) for axis, size in zip(axes, lengths, strict=True)]
     return pad(x.reshape(lengths), widths)

@@ -181,9 +181,9 @@ def test_layers_on_pictures_give_xlas_values_and_gradients_in_turns(case):
         check(case)
 
 
-def conv(x, w, stride=1, **options):
+def conv(x, w, stride=1, padding="SAME", **options):
     layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, w, (stride, stride), "SAME", dimension_numbers=layout, **options)
+    return lax.conv_general_dilated(x, w, (stride, stride), padding, dimension_numbers=layout, **options)
 
 
 def rewritten(function, *shapes):
@@ -306,9 +306,7 @@ def test_patch_embeddings_and_large_or_grouped_kernels_give_xlas_results(shapes,
     assert_equal_to_xla(layer, *map(normal, shapes))
 
 
-def valid(x, w, stride=1, **options):
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, w, (stride, stride), "VALID", dimension_numbers=layout, **options)
+valid = partial(conv, padding="VALID")
 
 
 @pytest.mark.parametrize(
