@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -162,6 +163,14 @@ def explained() -> Iterator[None]:
         raise HookError(
             "A hook changes a Flax module or nnx.Rngs that is not inside a Model. Wrap the module, "
             "self.name = Model(module), and draw keys with self.rng()."
+        ) from error
+    except ValueError as error:
+        # Flax has no class for this error, and its advice, nnx.data, is no remedy in a step.
+        if not (found := re.search(r"to static attribute '(\w+)'", str(error))):
+            raise
+        raise HookError(
+            f"A layer's plain attribute {found[1]!r} is set to an array or from self.step. Create it as "
+            f"nnx.Variable(jnp.float32(...)), and set it with layer.{found[1]}[...] = value."
         ) from error
 
 

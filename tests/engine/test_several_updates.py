@@ -85,6 +85,33 @@ def test_a_step_may_set_a_layers_mode_and_rate(tmp_path, jit):
     assert_same(weights(edited.net), weights(expected.net), 1e-6)
 
 
+def test_a_layers_number_follows_the_step_once_it_is_a_variable(tmp_path):
+    class Tempered(Net):
+        def __init__(self, tau):
+            super().__init__()
+            self.tau = tau
+
+        def __call__(self, x):
+            return super().__call__(x) / self.tau
+
+    class Assigning(Classifier):
+        def train_step(self, batch):
+            self.net.module.tau = 1 / self.step
+            super().train_step(batch)
+
+    class Advised(Classifier):
+        def train_step(self, batch):
+            self.net.module.tau[...] = 1 / self.step
+            super().train_step(batch)
+
+    with pytest.raises(HookError, match=r"layer.tau\[...\] = value"):
+        classifier(tmp_path / "a", Assigning, module=Tempered(1.0)).train_epoch()
+    advised = classifier(tmp_path / "b", Advised, module=Tempered(nnx.Variable(jnp.float32(1))))
+    plain = classifier(tmp_path / "c", Assigning, module=Tempered(1.0), jit=False)
+    advised.train_epoch(), plain.train_epoch()
+    assert_same(weights(plain.net), {k: v for k, v in weights(advised.net).items() if "tau" not in k}, 1e-5)
+
+
 def freeze_then_train(net, x):
     net.train()
     net.module.norm.eval()
