@@ -48,6 +48,7 @@ class Step:
         self.training = training
         self.records: list[tuple[Tag, dict[str, Any]]] = []
         self.draws = 0
+        self._draws_aside, self._is_in_loss_hook = 0, False
         #: For each `every` that was asked about, whether it was due. The trace holds only where they agree.
         self.conditions: dict[int, bool] = {}
         self._clock, self._number, self._on_part = clock, number, on_part
@@ -66,6 +67,11 @@ class Step:
     def next_key(self) -> jax.Array:
         self.draws += 1
         return key_at(self._clock._replace(drawn=self._clock.drawn + (self.draws - 1)))
+
+    def _key_aside(self) -> jax.Array:
+        """For `net.module` outside a loss hook. Uncompiled, that draws none, so it must shift no other."""
+        self._draws_aside += 1
+        return key_at(self._clock._replace(drawn=-(self._clock.drawn + self._draws_aside)))
 
     def is_due(self, every: int) -> bool:
         return every == 1 or self.conditions.setdefault(every, self._number % every == 0)
@@ -92,7 +98,8 @@ class Step:
         values = model.values()
         if model in self._evaluated:
             values = jax.lax.stop_gradient(model.averaged_values() if is_call else values)
-        copy = model.copy(values, self.next_key() if model.binding.layout.is_random else None)
+        draw = self.next_key if is_call or self._is_in_loss_hook else self._key_aside
+        copy = model.copy(values, draw() if model.binding.layout.is_random else None)
         self._settings[model].apply(copy.module)
         return copy
 
@@ -138,6 +145,7 @@ class Step:
                     self._updated[cell][0].amend_average(cell, before[cell])
 
     def finish(self) -> None:
+        self.draws += self._draws_aside
         self.take_back_loans()
         for model in self._called_inside.keys() - self.left_on.keys():
             raise HookError(
@@ -164,7 +172,9 @@ class Step:
             )
         self._on_part(opt)
         self.take_back_loans()
+        self._is_in_loss_hook = True
         loss, metrics, gradient = self._differentiate(opt, hook)
+        self._is_in_loss_hook = False
         self.emit(Tag("update", tag, opt), {"loss": loss.astype(jnp.float32), "lr": jnp.float32(opt.lr)})
         self.emit(Tag("metrics", tag), metrics)
         for cell in (member.cell for member in opt.params.members):

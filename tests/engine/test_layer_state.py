@@ -70,7 +70,9 @@ def forward_by(forward):
     ],
 )
 def test_a_forward_pass_under_remat_or_jit_trains_the_same(tmp_path, forward, layered):
-    plain = classifier(tmp_path / "a", module=Net(layered))
+    # A call through `net.module` has dropout masks of its own.
+    direct = forward_by(lambda t, x: t.net.module(x)) if layered else Classifier
+    plain = classifier(tmp_path / "a", direct, module=Net(layered))
     transformed = classifier(tmp_path / "b", forward_by(forward), module=Net(layered))
     plain.train(), transformed.train()
     assert_same(weights(plain.net), weights(transformed.net), 1e-6)

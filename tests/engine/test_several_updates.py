@@ -85,6 +85,18 @@ def test_a_step_may_set_a_layers_mode_and_rate(tmp_path, jit):
     assert_same(weights(edited.net), weights(expected.net), 1e-6)
 
 
+def test_a_look_at_the_module_changes_no_dropout_mask(tmp_path):
+    class Looking(Classifier):
+        def train_step(self, batch):
+            assert self.net.module.drop.rate > 0
+            super().train_step(batch)
+
+    looking = classifier(tmp_path / "a", Looking, module=Net(layered=True))
+    plain = classifier(tmp_path / "b", Looking, module=Net(layered=True), jit=False)
+    looking.train_epoch(), plain.train_epoch()
+    assert_same(weights(looking.net), weights(plain.net), 1e-5)
+
+
 def test_a_layers_number_follows_the_step_once_it_is_a_variable(tmp_path):
     class Tempered(Net):
         def __init__(self, tau):
