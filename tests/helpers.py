@@ -1,6 +1,8 @@
 """Small networks, data and trainers that many tests share."""
 
 import csv
+import itertools
+import signal
 from contextlib import contextmanager
 
 import jax
@@ -90,6 +92,18 @@ def gan(logdir, cls=LeastSquaresGan, epochs=2, modules=None, data=None, opt=None
     opts = [Optimizer(net.parameters(), **({"optimizer": "SGD", "lr": 0.05} | (opt or {}))) for net in nets]
     data = data or DataLoadersFactory.from_datasets(blobs(), batch_size=8)
     return cls(logdir, epochs, None, *nets, *opts, data, (5,), **options)
+
+
+def ctrl_c_at(number):
+    """An augmentation that changes nothing, and presses Ctrl-C when it is given that many batches."""
+    batches = itertools.count(1)
+
+    def press(batch, key):
+        if next(batches) == number:
+            signal.raise_signal(signal.SIGINT)
+        return batch
+
+    return press
 
 
 def weights(*models):

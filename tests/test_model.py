@@ -192,6 +192,33 @@ def test_a_mode_that_is_a_field_of_a_linen_module_follows_eval():
     np.testing.assert_array_equal(net.eval()(X), X)
 
 
+def test_a_mode_that_is_off_by_default_follows_train_and_one_that_was_switched_off_stays():
+    def dropping(default):
+        class Dropping(linen.Module):
+            train: bool = default
+
+            @linen.compact
+            def __call__(self, x):
+                return linen.Dropout(0.5, deterministic=not self.train)(x)
+
+        return model(Dropping(train=False), example_input=X)
+
+    assert not np.array_equal(dropping(False)(X), X)
+    np.testing.assert_array_equal(dropping(True)(X), X)
+
+
+def test_a_linen_module_carries_its_state_in_eval_mode():
+    class Counting(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            count = self.variable("carry", "count", jnp.zeros, ())
+            count.value += 1
+            return count.value
+
+    net = model(Counting(), example_input=X).eval()
+    assert [net(X), net(X)] == [2, 3]
+
+
 def test_layers_stacked_for_scan_are_initialized_as_single_ones():
     stack = nnx.vmap(lambda key: nnx.Linear(64, 64, rngs=nnx.Rngs(key)))(
         jax.random.split(jax.random.key(0), 6)

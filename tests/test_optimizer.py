@@ -318,3 +318,9 @@ def test_the_best_epoch_loads_after_the_average_has_come_or_gone(tmp_path, first
     best, last = trainer.train()["Valid"]["CEP"]
     trainer.load_best()
     assert trainer.evaluate(blobs(8, 1))["CEP"] == pytest.approx(best) and best < last
+
+
+def test_a_setting_that_cannot_change_is_not_taken_in_silence():
+    opt = Optimizer(NET.parameters(), "AdamW", lr=0.1)
+    with pytest.raises(ConfigError, match="build a new Optimizer"):
+        opt.weight_decay = 0.5

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from jflaxit.dataset.labels import class_labels, class_names_of
 from jflaxit.dataset.loader import DataLoader, is_loader
 from jflaxit.dataset.parts import uses_torchvision
 from jflaxit.dataset.sources import Indexed, OneShot
-from jflaxit.dataset.split import split_indices
+from jflaxit.dataset.split import checksum_of, split_indices
 from jflaxit.errors import ConfigError, DataError, import_extra
 
 SPLITS = ("train", "valid", "test")
@@ -66,6 +66,10 @@ class DataLoadersFactory(ABC):
     _built = False
     #: Whether `build_datasets` takes care of `valid_size`.
     _splits_itself = False
+    #: The checksum of the rows that `valid_size` has taken.
+    _held_out: int | None = None
+    #: A token for the latest assignment to each name since the factory was built.
+    _assignments: Mapping[str, object] = {}
 
     def __init__(
         self,
@@ -162,14 +166,16 @@ class DataLoadersFactory(ABC):
             len(source), valid_size, self.seed, class_labels(source), copies.in_source(source)
         )
         self.dataset_train, self.dataset_valid = Subset(train, kept), Subset(valid, held)
+        self._held_out = checksum_of(held)
 
     def build_loaders(self) -> None:
         """Make a loader for each split. Only the training split is shuffled and augmented."""
         if self.dataset_train is None:
             raise DataError(f"{type(self).__name__} has no training data. Set self.dataset_train.")
         for split in SPLITS:
-            dataset = getattr(self, f"dataset_{split}")
-            setattr(self, f"loader_{split}", None if dataset is None else self._make_loader(split, dataset))
+            dataset, earlier = getattr(self, f"dataset_{split}"), getattr(self, f"loader_{split}")
+            loader = None if dataset is None else self._make_loader(split, dataset)._succeed(earlier)
+            setattr(self, f"loader_{split}", loader)
 
     @property
     def training_parts(self) -> Any:
@@ -214,6 +220,8 @@ class DataLoadersFactory(ABC):
             self._previews.pop(name, None)
             if value is not None and not isinstance(value, DataLoader):
                 value = DataLoader(value, batch_size=None, seed=self.seed, channels_last=self.channels_last)
+            if self._built:
+                self._assignments = {**self._assignments, name: object()}
         if not self._built or (name not in _LOADER_INPUTS and name != "valid_size"):
             super().__setattr__(name, value)
             return
@@ -230,6 +238,9 @@ class DataLoadersFactory(ABC):
             vars(self).clear()
             vars(self).update(before)
             raise
+        self._assignments = {k: v for k, v in self._assignments.items() if k not in _LOADERS} | {
+            name: object()
+        }
         self._built = True
 
     def _nsteps(self, split: str) -> int | None:
@@ -248,6 +259,11 @@ class DataLoadersFactory(ABC):
             loader = getattr(self, name)
             self._previews[name] = loader and Compose(self.augment).evaluate(loader.peek(SAMPLE_COUNT))
         return detach(self._previews[name])
+
+    @property
+    def _meaning(self) -> dict[str, Any]:
+        """What trained weights rely on, by the words for it in an error."""
+        return {"classes": self.class_names and list(map(str, self.class_names))}
 
     @property
     def configure(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,9 @@ from jflaxit.dataset.plan import Plan
 from jflaxit.dataset.sources import Batches, Indexed
 from jflaxit.dataset.workers import Workers
 from jflaxit.errors import CheckpointError, ConfigError, DataError
+
+#: Where a new loader starts. A run sets it, or a loader that is made in each epoch would repeat the first.
+first_epoch: ContextVar[int] = ContextVar("first_epoch", default=0)
 
 
 class DataLoader:
@@ -80,7 +84,7 @@ class DataLoader:
         self._dataset = dataset.dataset if dataset is self.source else dataset
         self._options, self._workers = options, Workers()
         backends.check_pairing(backend, self.source, num_workers, options)
-        self.seek(0)
+        self.seek(first_epoch.get())
 
     @property
     def dataset(self) -> Any:
@@ -100,6 +104,12 @@ class DataLoader:
     def set_epoch(self, epoch: int) -> None:
         """PyTorch's name for `seek(epoch)`."""
         self.seek(epoch)
+
+    def _succeed(self, earlier: DataLoader | None) -> DataLoader:
+        """Go on with the epochs of the loader that this one replaces."""
+        if earlier is not None and earlier is not self:
+            self.seek(earlier._next[0])
+        return self
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch given, as plain values."""

@@ -1,5 +1,6 @@
 """Take a validation part out of a training set."""
 
+import zlib
 from numbers import Integral, Real
 from typing import Any
 
@@ -30,6 +31,10 @@ def split_indices(
             return np.flatnonzero(~is_held), np.flatnonzero(is_held)
     order = _order(n, seed, labels)
     return np.sort(order[count:]), np.sort(order[:count])
+
+
+def checksum_of(indices: np.ndarray) -> int:
+    return zlib.crc32(indices.astype("<i8"))
 
 
 def _filling(room: int, groups: np.ndarray, sizes: np.ndarray) -> list[int]:

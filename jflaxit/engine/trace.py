@@ -162,7 +162,8 @@ def explained() -> Iterator[None]:
     except TraceContextError as error:
         raise HookError(
             "A hook changes a Flax module or nnx.Rngs that is not inside a Model. Wrap the module, "
-            "self.name = Model(module), and draw keys with self.rng()."
+            "self.name = Model(module), and draw keys with self.rng(). In place of nnx.metrics, return the "
+            "numbers in var_dic, which are averaged."
         ) from error
     except ValueError as error:
         # Flax has no class for this error, and its advice, nnx.data, is no remedy in a step.

@@ -1,5 +1,6 @@
 """A Linen module behind the NNX interface, with working `train()` and `eval()`."""
 
+import dataclasses
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from flax import linen, nnx
 _MODE_ARGUMENTS = {
     "train": True,
     "training": True,
+    "is_train": True,
     "is_training": True,
     "deterministic": False,
     "use_running_average": False,
@@ -39,6 +41,16 @@ class LinenModule(nnx.Module):
         unset = [name for name in unfilled if vars(self.linen).get(name) is None]
         return {k: v != self.deterministic for k, v in _MODE_ARGUMENTS.items() if k in unset}
 
+    def _mode_fields(self) -> dict[str, bool]:
+        """All follow the mode but one that was set to evaluation against its default, as for a backbone."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self.linen)}
+        return {
+            name: training != self.deterministic
+            for name, training in _MODE_ARGUMENTS.items()
+            if isinstance(value := vars(self.linen).get(name), bool)
+            and value in (training, defaults.get(name))
+        }
+
     def __call__(self, *args: Any, method: str = "__call__", **kwargs: Any) -> Any:
         variables: dict[str, Any] = {}
         for collection, path in self.located:
@@ -48,10 +60,7 @@ class LinenModule(nnx.Module):
             level[path[-1]] = self._variable(path).get_value()
         mutable = [collection for collection in variables if collection != "params"]
         # Linen takes any stream that it is not given, such as "dropout", from "params".
-        fields = {
-            k: v != self.deterministic for k, v in _MODE_ARGUMENTS.items() if vars(self.linen).get(k) is v
-        }
-        output, updated = self.linen.clone(**fields).apply(
+        output, updated = self.linen.clone(**self._mode_fields()).apply(
             variables,
             *args,
             method=method,
@@ -60,7 +69,7 @@ class LinenModule(nnx.Module):
             **{**self._mode(method, args), **kwargs},
         )
         for collection, path in self.located:
-            if collection in mutable and not self.deterministic:
+            if collection in mutable and not (self.deterministic and collection == "batch_stats"):
                 value = updated[collection]
                 for name in path:
                     value = value[name]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -74,6 +75,7 @@ class Optimizer:
         self._schedule = lr if callable(lr) else None
         #: The rate or, with a schedule, the factor on it. A step takes it as an argument.
         self.rate = Cell(1.0 if callable(lr) else _checked_number("lr", lr))
+        self.first_rate = self.rate.value
         self._clip_norm = None if clip_norm is None else _checked_number("clip_norm", clip_norm, zero=False)
         self._clip_value = (
             None if clip_value is None else _checked_number("clip_value", clip_value, zero=False)
@@ -97,6 +99,14 @@ class Optimizer:
         self.state = Cell(jax.jit(self._initial_state)(weights))
         self.averages = {name: Cell(_widened(w)) for name, w in weights.items()} if self._ema else {}
         self.claim_averages()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if type(self) is Optimizer and "averages" in vars(self) and name != "lr" and name not in vars(self):
+            raise ConfigError(
+                f"Setting opt.{name} would have no effect. Only lr and its decay can change; for anything "
+                "else, build a new Optimizer."
+            )
+        super().__setattr__(name, value)
 
     def claim_averages(self, replacing: bool = False) -> None:
         """Make the models use this optimizer's averages. With `replacing`, even if it keeps none."""
@@ -188,8 +198,15 @@ class Optimizer:
 
     @property
     def rule(self) -> dict[str, Any]:
-        """What decides an update, apart from the rate."""
-        return self._arguments | self._outline
+        """What decides its updates, apart from the rate and its decay factor."""
+        positions = {"positions": (self.position_type, self.decay_position, self.lr_reset)}
+        return self._arguments | self._outline | self._scheduled_rates | positions
+
+    @cached_property
+    def _scheduled_rates(self) -> dict[str, str]:
+        if (schedule := self._schedule) is None:
+            return {}
+        return {"schedule": " ".join(f"{float(schedule(jnp.int32(4**power))):.3g}" for power in range(10))}
 
     @property
     def _arguments(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`SupTrainer`: the epoch loop, whose every stage a subclass may override."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -89,7 +90,7 @@ class SupTrainer(Stages):
             self._run.save()
             self.test()
             self._finish_logs()
-        return self._run.state.history
+        return copy.deepcopy(self._run.state.history)
 
     def dist_train(self, resume: bool = False, overwrite: bool = False) -> History:
         """`train` on every device of every process that `jflaxit.distributed.initialize` has joined."""
@@ -105,7 +106,7 @@ class SupTrainer(Stages):
 
     def train_epoch(self) -> None:
         """Run `train_step` on each batch of the training split."""
-        self._run.train_on(self.train_step, self._required_data.loader_train)
+        self._run.train_on(self.train_step, self._required_data)
 
     def train_step(self, batch: Any) -> None:
         """One step: run the networks, then call `_train_iteration` for each optimizer. It is compiled."""
@@ -242,6 +243,8 @@ class SupTrainer(Stages):
     def _evaluate(self, loader: Any, observer: Observer | None = None) -> Metrics | None:
         if loader is None or type(self).valid_step is SupTrainer.valid_step:
             return None
+        if self._run.is_live and "Valid" in self._run.evaluations:
+            self._run.state.attributes.require_replacements(validating=True)
         between = self._run.stop_if_nothing_is_lost
         return evaluate(self._engine, self._report_valid_step, loader, between, observer)
 

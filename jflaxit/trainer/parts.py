@@ -49,12 +49,15 @@ def models_of(trainer: Any) -> dict[str, Model]:
     return models
 
 
-def datasets_of(trainer: Any) -> dict[str, Any]:
-    return {
-        f"{name}.dataset_{split}": getattr(data, f"dataset_{split}")
-        for name, data in find(trainer, DataLoadersFactory).items()
-        for split in SPLITS
-    }
+def data_parts_of(trainer: Any) -> dict[str, tuple[DataLoadersFactory, str]]:
+    """Where each thing lives that makes batches and that no checkpoint holds, as "datasets.augment"."""
+    parts = [
+        "augment",
+        "collate_fn",
+        *(f"{kind}_{split}" for kind in ("dataset", "loader") for split in SPLITS),
+    ]
+    factories = find(trainer, DataLoadersFactory).items()
+    return {f"{name}.{part}": (data, part) for name, data in factories for part in parts}
 
 
 def unwrapped(dataset: Any) -> list[Any]:

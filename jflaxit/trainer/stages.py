@@ -34,6 +34,10 @@ def _surrounded(function: FunctionType, around: str) -> Callable:
     return stage
 
 
+def _is_bare(function: Any) -> bool:
+    return isinstance(function, FunctionType) and not hasattr(function, "is_stage")
+
+
 class TrainerType(ABCMeta):
     """Wraps each method named in `_stages` in the method that it maps to, overrides and mixins included."""
 
@@ -41,10 +45,13 @@ class TrainerType(ABCMeta):
 
     def __init__(cls, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        for name, around in cls._stages.items():
-            function = getattr(cls, name, None)
-            if isinstance(function, FunctionType) and not hasattr(function, "is_stage"):
-                setattr(cls, name, _surrounded(function, around))
+        for name in cls._stages:
+            if _is_bare(function := getattr(cls, name, None)):
+                setattr(cls, name, function)
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        is_new_stage = name in cls._stages and _is_bare(value)
+        super().__setattr__(name, _surrounded(value, cls._stages[name]) if is_new_stage else value)
 
 
 class Stages(Settings, Watched, metaclass=TrainerType):
@@ -56,6 +63,12 @@ class Stages(Settings, Watched, metaclass=TrainerType):
     }
     _engine: Engine
     _run: Run
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in type(self)._stages and callable(given := value):
+            stage = functools.wraps(given)(lambda _, *args, **kwargs: given(*args, **kwargs))
+            value = MethodType(_surrounded(cast(FunctionType, stage), type(self)._stages[name]), self)
+        super().__setattr__(name, value)
 
     def _watch_epoch(self) -> None: ...
 
@@ -118,7 +131,7 @@ class Stages(Settings, Watched, metaclass=TrainerType):
         finally:
             inner = run.evaluations.pop(tag)
         if logs and (metrics := (result if isinstance(result, Mapping) else inner) or written[tag]):
-            run.log_results(tag, metrics, is_written=inner is None and written[tag] is not None)
+            run.log_results(tag, metrics, written[tag] or {}, inner is None and written[tag] is not None)
         if tag == "Valid" and run.is_live:
             with self._evaluating():
                 self._watch_epoch()

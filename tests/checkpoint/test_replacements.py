@@ -8,6 +8,7 @@ import pytest
 from flax import nnx
 
 from jflaxit import Optimizer
+from jflaxit.dataset import DataLoader
 from jflaxit.errors import CheckpointError
 from tests.helpers import Classifier, PlainLoop, blobs, classifier, cross_entropy
 
@@ -15,6 +16,12 @@ CHANGES = {
     "activation": lambda trainer: setattr(trainer, "activation", nnx.tanh),
     "penalties": lambda trainer: setattr(trainer, "penalties", [abs]),
     "datasets.dataset_train": lambda trainer: setattr(trainer.datasets, "dataset_train", blobs(seed=5)),
+    "datasets.augment": lambda trainer: setattr(
+        trainer.datasets, "augment", lambda batch, key: (-batch[0], batch[1])
+    ),
+    "datasets.loader_train": lambda trainer: setattr(
+        trainer.datasets, "loader_train", DataLoader(blobs(seed=5), batch_size=8)
+    ),
 }
 
 
@@ -144,3 +151,35 @@ def test_a_run_that_builds_its_optimizer_in_each_epoch_is_resumed(tmp_path):
 
     resume("parts", 2)
     assert resume("parts", 3) == resume("whole", 3)
+
+
+@pytest.mark.parametrize(
+    "later",
+    [{"lr": optax.linear_schedule(0.05, 0, 20)}, {"lr": 0.05, "lr_decay": 0.5, "decay_position": [3]}],
+    ids=["schedule", "decay"],
+)
+def test_a_replacement_with_another_course_of_rates_must_be_built_and_keeps_its_rate(tmp_path, later):
+    class Switching(Classifier):
+        def _change_lr(self):
+            super()._change_lr()
+            if self.current_epoch == 1:
+                self.opt = Optimizer(self.net.parameters(), "SGD", **later)
+
+    def resume(name, epochs, opt=None):
+        return classifier(tmp_path / name, Switching, epochs, opt=opt).train(resume=True)
+
+    resume("parts", 2)
+    with pytest.raises(CheckpointError, match=r"replaced self\.opt"):
+        resume("parts", 4)
+    assert resume("parts", 4, later) == resume("whole", 4)
+
+
+@pytest.mark.parametrize("built_with", [0.1, 0.001])
+def test_a_replacement_with_only_another_rate_is_resumed_from_either(tmp_path, built_with):
+    first = classifier(tmp_path, epochs=1)
+    first.train()
+    first.opt, first.nepochs = Optimizer(first.net.parameters(), "SGD", lr=0.001), 2
+    first.train()
+    resumed = classifier(tmp_path, epochs=3, opt={"lr": built_with})
+    resumed.train(resume=True)
+    assert resumed.opt.lr == 0.001

@@ -27,6 +27,7 @@ from tests.helpers import (
     blobs,
     classifier,
     cross_entropy,
+    ctrl_c_at,
     read_csv,
     weights,
 )
@@ -40,18 +41,6 @@ def names(logdir):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def ctrl_c_at(number):
-    """An augmentation that changes nothing, and presses Ctrl-C when it is given that many batches."""
-    batches = iter(range(1, 10**6))
-
-    def press(batch, key):
-        if next(batches) == number:
-            os.kill(os.getpid(), signal.SIGINT)
-        return batch
-
-    return press
 
 
 def stateful(base):

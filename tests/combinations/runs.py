@@ -1,7 +1,5 @@
 """Builds a small run from any choice of features, interrupts it, and reads what it left."""
 
-import itertools
-import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +15,7 @@ from jflaxit.dataset import DataLoadersFactory
 from jflaxit.dataset.augment import RandomFlip, RandomShift
 from jflaxit.engine import Engine
 from jflaxit.trainer import AutoEncoderTrainer
-from tests.helpers import Classifier, LeastSquaresGan, PlainLoop
+from tests.helpers import Classifier, LeastSquaresGan, PlainLoop, ctrl_c_at
 
 IMAGE = (4, 4, 1)
 BATCH, STEPS_IN_EPOCH = 8, 4
@@ -122,18 +120,6 @@ class Case:
     @property
     def is_gan(self):
         return "gan" in self.template
-
-
-def ctrl_c_at(number):
-    """An augmentation that changes nothing, and presses Ctrl-C when it is given that many batches."""
-    batches = itertools.count(1)
-
-    def press(batch, key):
-        if next(batches) == number:
-            signal.raise_signal(signal.SIGINT)
-        return batch
-
-    return press
 
 
 def _model(case, shape, seed=0):

@@ -4,8 +4,8 @@ import pytest
 from flax import nnx
 
 from jflaxit.dataset import DataLoadersFactory
-from tests.combinations.runs import ctrl_c_at, interrupt, outcome
-from tests.helpers import LeastSquaresGan, assert_same, blobs, gan, weights
+from tests.combinations.runs import interrupt, outcome
+from tests.helpers import LeastSquaresGan, assert_same, blobs, ctrl_c_at, gan, weights
 
 
 class WithoutNoise(LeastSquaresGan):

@@ -5,8 +5,8 @@ import pytest
 from flax import nnx
 
 from jflaxit.dataset import DataLoadersFactory
-from tests.combinations.runs import ctrl_c_at, interrupt, outcome
-from tests.helpers import blobs, classifier
+from tests.combinations.runs import interrupt, outcome
+from tests.helpers import blobs, classifier, ctrl_c_at
 
 X, Y = blobs(32)
 

@@ -203,6 +203,27 @@ def test_an_id_too_large_for_the_device_is_refused(tmp_path):
         classifier(tmp_path, data=DataLoadersFactory.from_datasets((x, y + 2**32), shuffle=False)).train()
 
 
+def test_a_metric_that_is_logged_beside_the_built_in_ones_can_be_monitored(tmp_path):
+    class Beside(Classifier):
+        def valid_epoch(self):
+            super().valid_epoch()
+            self.loger.write(self.step, self.current_epoch, {"F1": 1 / self.current_epoch}, "Valid")
+
+    trainer = classifier(tmp_path, Beside, valid=True, monitor="F1")
+    history = trainer.train()["Valid"]
+    assert (list(history), history["F1"], trainer.best.epoch) == (["ACC", "CEP", "F1"], [1, 0.5], 1)
+
+
+@pytest.mark.parametrize("on_class", [True, False])
+def test_a_stage_that_is_assigned_later_is_one_all_the_same(tmp_path, on_class):
+    trainer = classifier(tmp_path, type("Patched", (Classifier,), {}), 1)
+    earlier = trainer.train()
+    (type(trainer) if on_class else trainer).valid_epoch = lambda *_: {"MODE": trainer.net.training}
+    trainer.nepochs = 2
+    assert trainer.train()["Valid"]["MODE"][-1] == 0
+    assert len(earlier["Train"]["CEP"]) == 1
+
+
 def test_a_valid_epoch_that_logs_by_itself_still_picks_the_best(tmp_path):
     class AsInJdit(Classifier):
         def valid_epoch(self):

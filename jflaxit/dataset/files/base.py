@@ -1,14 +1,17 @@
 """What the datasets from users' files share: a held-out part, and preprocessing that can be saved."""
 
 import dataclasses
+import json
+import zlib
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jflaxit.dataset.factory import DataLoadersFactory
 from jflaxit.dataset.files.table import Column, Table, read_table
-from jflaxit.dataset.split import split_indices
+from jflaxit.dataset.split import checksum_of, split_indices
 from jflaxit.errors import DataError
 
 
@@ -35,6 +38,17 @@ class FileDataset(DataLoadersFactory):
     def configure(self) -> dict[str, Any]:
         return {**super().configure, "num_class": self.num_class}
 
+    @property
+    def _meaning(self) -> dict[str, Any]:
+        return super()._meaning | self._encoding
+
+    @cached_property
+    def _encoding(self) -> dict[str, int]:
+        """A checksum of each part of the preprocessor but an image's size, to which no weight is tied."""
+        text = json.dumps(self.preprocessing["settings"])
+        parts = json.loads(text, parse_float=lambda x: f"{float(x):.6g}")  # Machines round means differently.
+        return {name: zlib.crc32(json.dumps(part).encode()) for name, part in parts.items() if name != "size"}
+
     def _hold_out(
         self,
         count: int,
@@ -46,6 +60,7 @@ class FileDataset(DataLoadersFactory):
         if has_valid or not self.valid_size:
             return {"train": np.arange(count)}
         train, valid = split_indices(count, self.valid_size, self.seed, labels, find_copies())
+        self._held_out = checksum_of(valid)
         return {"train": train, "valid": valid}
 
     def _set_splits(self, datasets: dict[str, Any]) -> None:
@@ -56,9 +71,15 @@ class FileDataset(DataLoadersFactory):
 class TableDataset(FileDataset):
     """Reads a main table, and the validation and test tables if the user has them."""
 
+    label: Column
+
     def __init__(self, table: Any, valid: Any, test: Any, root: Any, batch_size: int, **options: Any) -> None:
         self._sources = {"train": table, "valid": valid, "test": test}
         super().__init__(root, batch_size, **options)
+
+    @property
+    def _meaning(self) -> dict[str, Any]:
+        return super()._meaning | {"label column": str(self.label)}
 
     def _read_tables(self, needed: Sequence[Column]) -> dict[str, Table]:
         if self._sources["train"] is None:

@@ -17,16 +17,19 @@ from flax import nnx
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import settings_of
 from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, encode, is_own_variable
-from jflaxit.dataset import DataLoadersFactory
+from jflaxit.dataset import DataLoader, DataLoadersFactory
+from jflaxit.dataset.augment import Augmentation, Compose
 from jflaxit.engine import Same, content_of, is_ours, is_users_object
 from jflaxit.errors import CheckpointError, ConfigError
 from jflaxit.language import is_dict
-from jflaxit.trainer.parts import datasets_of, find, stateful_parts, unwrapped
+from jflaxit.trainer.parts import data_parts_of, find, stateful_parts, unwrapped
 
 PREFIX = "attributes:"
 # Larger data is compared by a checksum, and is copied only once that has changed.
 _COMPARED_BYTES, _COMPARED_ITEMS = 1 << 20, 10_000
 _MUTABLE = (dict, list, set, deque, np.ndarray, partial, np.random.Generator, random.Random)
+_FOR_TRAINING = (".dataset_train", ".loader_train", ".augment", ".collate_fn")
+_FOR_VALIDATION = (".dataset_valid", ".loader_valid")
 
 
 def _holds_large_data(appearance: Any) -> bool:
@@ -44,11 +47,12 @@ class Attributes:
         self._initial_unsavable = self._unsavable(self._initial)
         #: What has changed and cannot be saved.
         self._lost: set[str] = set()
-        #: The part of that which differs from the constructor's now, and which training reads.
+        #: The part of that which differs from the constructor's now, and which training or validation reads.
         self._needed: set[str] = set()
         #: After a resume, what has to be set again before the next step.
         self._owed: set[str] = set()
         trainer._awaited = self._owed
+        self._assignments_at_load: dict[str, object] = {}
         self._initial_settings = self._settings()
         self._changed: set[str] = set()
         self._changed_settings: set[str] = set()
@@ -100,35 +104,51 @@ class Attributes:
             if name not in self._trainer._not_saved:
                 yield name, self._appearance(value)
 
-    def _unsavable(self, appearances: dict[str, Any]) -> dict[str, int]:
-        """By name, the identity of each dataset, and of each attribute of a kind that no checkpoint holds."""
+    def _unsavable(self, appearances: dict[str, Any]) -> dict[str, Any]:
+        """By name: the parts of the data, and each attribute of a kind that no checkpoint holds."""
         values = {name: getattr(self._trainer, name) for name, seen in appearances.items() if seen is None}
-        found = {name: id(value) for name, value in values.items() if not is_ours(value)}
-        return found | {name: id(dataset) for name, dataset in datasets_of(self._trainer).items()}
+        found = {
+            k: value for k, value in values.items() if isinstance(value, DataLoader) or not is_ours(value)
+        }
+        for name, (data, part) in data_parts_of(self._trainer).items():
+            # Any setting gives the factory new loaders, so only an assigned one counts.
+            found[name] = data._assignments.get(part) if part.startswith("loader") else getattr(data, part)
+        return found
 
     def _replaced(self, now: dict[str, Any]) -> set[str]:
-        return {name for name, _ in self._unsavable(now).items() - self._initial_unsavable.items()}
+        initial = self._initial_unsavable
+        return {name for name, value in self._unsavable(now).items() if initial.get(name, self) is not value}
 
-    def require_replacements(self) -> None:
-        """Before a step: a resumed run must not train with what it had replaced."""
-        if not self._owed:
+    def _assignments(self) -> dict[str, object]:
+        places = data_parts_of(self._trainer).items()
+        return {name: data._assignments.get(part, data) for name, (data, part) in places}
+
+    def require_replacements(self, validating: bool) -> None:
+        """Before a step: a resumed run must not use what it had replaced."""
+        if not any(name.endswith(_FOR_VALIDATION) == validating for name in self._owed):
             return
-        now = dict(self._appearances())
+        now, at_load = dict(self._appearances()), self._assignments_at_load
         self._owed -= self._replaced(now) | {name for name in now if now[name] != self._initial.get(name)}
-        if self._owed:
+        self._owed -= {name for name, token in self._assignments().items() if token is not at_load.get(name)}
+        if missing := sorted(name for name in self._owed if name.endswith(_FOR_VALIDATION) == validating):
             raise CheckpointError(
-                f"The run had replaced self.{', self.'.join(sorted(self._owed))}, which training reads and a "
+                f"The run had replaced self.{', self.'.join(missing)}, which training reads and a "
                 "checkpoint cannot hold. Leave the constructor as it was, and make that change again at the "
                 "start of train_epoch, such as under `if self.current_epoch >= 5:`."
             )
 
     def _data(self) -> dict[str, Any]:
-        """What has settings of its own. Those of a replaced dataset are not for the one that it replaced."""
-        parts: dict[str, Any] = dict(find(self._trainer, DataLoadersFactory))
-        for name, dataset in datasets_of(self._trainer).items():
-            if name not in self._lost:
-                parts |= {name + ".dataset" * depth: each for depth, each in enumerate(unwrapped(dataset))}
-        return parts
+        """What has settings of its own. Those of a replacement are not for what it replaced."""
+        parts: dict[str, Any] = find(self._trainer, DataLoadersFactory) | find(self._trainer, DataLoader)
+        for name, (data, part) in data_parts_of(self._trainer).items():
+            value = None if name in self._lost else getattr(data, part)
+            if part == "augment":
+                steps = enumerate(Compose(value).steps)
+                own = ((index, step) for index, step in steps if not isinstance(step, Augmentation))
+                parts |= {f"{name}.{index}": step for index, step in own if hasattr(step, "__dict__")}
+            else:
+                parts |= {name + ".dataset" * depth: each for depth, each in enumerate(unwrapped(value))}
+        return {name: part for name, part in parts.items() if name not in self._lost}
 
     def _places(self) -> dict[str, tuple[Any, str]]:
         return settings_of({**stateful_parts(self._trainer), **self._data()})
@@ -151,7 +171,9 @@ class Attributes:
         unsaved = (self._replaced(now) | failed) - {*trainer.checkpoint_attributes}
         self._lost |= unsaved
         read = trainer._engine.read_in_training
-        self._needed = {name for name in unsaved if name in read or name.endswith(".dataset_train")}
+        self._needed = {
+            name for name in unsaved if name in read or name.endswith(_FOR_TRAINING + _FOR_VALIDATION)
+        }
         for name in trainer.checkpoint_attributes:
             try:
                 value = getattr(trainer, name)
@@ -195,9 +217,12 @@ class Attributes:
                     "Create it in the constructor."
                 ) from error
         decode(state["generators"], arrays, [random, np.random])
+        # A factory's settings come first, since they give it new loaders.
+        self._load_settings(snapshot, settings_of(find(trainer, DataLoadersFactory)))
         self._load_settings(snapshot, self._places())
         if lost := sorted({*state.get("lost", ())} - self._lost):
             self._lost.update(lost)
+            self._assignments_at_load = self._assignments()
             self._owed.update({*lost} & {*state.get("needed", ())})
             warnings.warn(
                 f"The run had changed self.{', self.'.join(lost)}, which a checkpoint cannot hold, so that "
@@ -209,13 +234,13 @@ class Attributes:
             self._changed |= state["attributes"].keys()
             self._changed_settings |= state["settings"].keys()
 
-    def load_data_settings(self, snapshot: Snapshot) -> None:
-        self._load_settings(snapshot, settings_of(self._data()))
-
     def _load_settings(self, snapshot: Snapshot, places: dict[str, tuple[Any, str]]) -> None:
         for key, (value, initial) in snapshot.state["settings"].items():
             mine = self._initial_settings.get(key)
-            if key.endswith("/rate") and initial and mine is not None and mine != initial:
+            is_first_rate = key.endswith("/rate") and key[: -len("/rate")] not in snapshot.state.get(
+                "rules", ()
+            )
+            if is_first_rate and initial and mine is not None and mine != initial:
                 value *= mine / initial  # The program now asks for another rate: keep the decay so far.
             if key in places and getattr(*places[key]) != value:
                 setattr(*places[key], value)

@@ -1,47 +1,55 @@
 """A resumed run must not train with an optimizer that it had replaced."""
 
+import weakref
 from typing import Any
 
 from jflaxit.errors import CheckpointError
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import find
 
+#: An optimizer's rule, and the rate that it was built with.
+type Design = list[Any]
+
+
+def _design_of(opt: Optimizer) -> Design:
+    return [str(opt.rule), opt.first_rate]
+
+
+def _can_stand_in(present: Design, first: Design, later: Design) -> bool:
+    """The first optimizer will do if the later one has only another rate, which a checkpoint holds."""
+    return present == later or (present == first and first[0] == later[0])
+
 
 class ReplacedOptimizers:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
-        #: By name: the rule that this process began with, and the one that the checkpoint had in its place.
-        self._first: dict[str, str] = {}
-        self._saved: dict[str, str] = {}
-        self._stale: dict[str, Optimizer] = {}
+        self._first: dict[str, Design] = {}
+        #: By name: the checkpoint's replacement, and the optimizer that this process had in its place.
+        self._saved: dict[str, tuple[Design, weakref.ref[Optimizer]]] = {}
+        self._stale: set[str] = set()
 
-    def rules(self) -> dict[str, str]:
-        """Those of the optimizers that are no longer what the run began with."""
-        found = find(self._trainer, Optimizer).items()
-        rules = {
-            name: self._saved[name] if self._stale.get(name) is opt else str(opt.rule) for name, opt in found
-        }
-        return {
-            name: rule
-            for name, rule in rules.items()
-            if self._first.setdefault(name, rule) != rule or name in self._saved
-        }
+    def rules(self) -> dict[str, list[Design]]:
+        """The first and the present design of each optimizer that is no longer what the run began with."""
+        rules = {}
+        for name, opt in find(self._trainer, Optimizer).items():
+            saved = self._saved.get(name)
+            design = saved[0] if saved and saved[1]() is opt else _design_of(opt)
+            if self._first.setdefault(name, design) != design or saved:
+                rules[name] = [self._first[name], design]
+        return rules
 
-    def load(self, saved: dict[str, str]) -> None:
-        self.rules()
-        self._saved = saved
-        found = find(self._trainer, Optimizer).items()
-        self._stale = {
-            name: opt
-            for name, opt in found
-            if self._first[name] == str(opt.rule) != saved.get(name, str(opt.rule))
-        }
+    def load(self, saved: dict[str, list[Design]]) -> None:
+        found = find(self._trainer, Optimizer)
+        self._first |= {name: first for name, (first, _) in saved.items()}
+        self._saved = {name: (later, weakref.ref(found[name])) for name, (_, later) in saved.items()}
+        self._stale = {name for name in saved if not _can_stand_in(_design_of(found[name]), *saved[name])}
 
     def require_replacements(self) -> None:
-        for name, opt in find(self._trainer, Optimizer).items() if self._stale else ():
-            if self._stale.get(name) is opt:
+        for name in self._stale:
+            (rule, rate), found = self._saved[name]
+            if (opt := find(self._trainer, Optimizer).get(name)) and opt is found():
                 raise CheckpointError(
-                    f"The run had replaced self.{name} by {self._saved[name]}, but it is {opt.rule} now. "
-                    "Build the later optimizer before resuming."
+                    f"The run had replaced self.{name} by {rule} with lr={rate}, but it is {opt.rule} with "
+                    f"lr={opt.first_rate} now. Build the later optimizer before resuming."
                 )
-        self._stale = {}
+        self._stale = set()

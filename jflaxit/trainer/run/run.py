@@ -6,6 +6,7 @@ from typing import Any
 
 from jflaxit.checkpoint.store import name_for
 from jflaxit.dataset import DataLoader, DataLoadersFactory
+from jflaxit.dataset.loader import first_epoch
 from jflaxit.errors import CheckpointError
 from jflaxit.model import Model
 from jflaxit.model.weights import point_parts
@@ -14,6 +15,7 @@ from jflaxit.trainer.parts import find
 from jflaxit.trainer.run.interrupts import Interrupted
 from jflaxit.trainer.run.journal import Means
 from jflaxit.trainer.run.occasional import Occasional
+from jflaxit.trainer.run.same_data import order_of, require_same_order
 from jflaxit.trainer.run.session import Session
 from jflaxit.trainer.run.shards import batches_for
 
@@ -48,6 +50,7 @@ class Run(Session):
             position.batches_done, self.journal.totals = 0, {}
         self._first_step, self._results = trainer.step - position.batches_done, {}
         self._has_looped = False
+        first_epoch.set(position.epochs_done)
         loaders: list[Any] = list(find(trainer, DataLoader).values())
         for data in find(trainer, DataLoadersFactory).values():
             loaders += [data.loader_train, data.loader_valid, data.loader_test]
@@ -62,7 +65,7 @@ class Run(Session):
             )
         return True
 
-    def train_on(self, step: Callable[[Any], None], loader: Any) -> None:
+    def train_on(self, step: Callable[[Any], None], data: DataLoadersFactory) -> None:
         """The built-in loop over an epoch's batches, from any of which the run can be resumed."""
         trainer = self._trainer
         self.state.require_replacements()
@@ -71,14 +74,17 @@ class Run(Session):
             midway, self._midway = self._midway, None
             self.state.restore(midway, "The checkpoint", lasting=False)
             self.folder.rewind(midway.state["logs"])
-            loader.seek(self.state.position.epochs_done, self.state.position.batches_done)
-        position = self.state.position
+            require_same_order(trainer, self.state.position.order)
+            data.loader_train.seek(self.state.position.epochs_done, self.state.position.batches_done)
+        position, loader = self.state.position, data.loader_train
         is_resumable = (
             self.is_live
             and isinstance(loader, DataLoader)
             and trainer.step == self._first_step + position.batches_done
             and not self._has_looped
         )
+        if is_resumable:
+            position.order = order_of(trainer)
         self._has_looped = True
         optimizers = self._step_optimizers
 
@@ -146,15 +152,17 @@ class Run(Session):
         if self._interrupts.received and is_safe and self.team.size == 1:
             raise Interrupted
 
-    def log_results(self, tag: str, metrics: Mapping[str, Any], is_written: bool) -> None:
+    def log_results(
+        self, tag: str, metrics: Mapping[str, Any], row: Mapping[str, Any], is_logged: bool
+    ) -> None:
+        """`row` is what the user's stage has written to the CSV itself."""
         trainer = self._trainer
-        numbers = {
-            key: value for key, value in metrics.items() if not (is_written and isinstance(value, str))
-        }
-        self._results[tag] = {key: float(value) for key, value in numbers.items()}
-        if not is_written:
-            trainer.loger.write(trainer.step, trainer.current_epoch, self._results[tag], tag)
-            trainer.watcher.scalars(self._results[tag], trainer.step, tag)
+        numbers = {k: float(v) for k, v in metrics.items() if not (is_logged and isinstance(v, str))}
+        beside = {k: float(v) for k, v in row.items() if k not in numbers and not isinstance(v, str)}
+        self._results[tag] = numbers | beside
+        if not is_logged:
+            trainer.loger.write(trainer.step, trainer.current_epoch, numbers, tag)
+            trainer.watcher.scalars(numbers, trainer.step, tag)
 
     def pin(self, name: str, model: Model) -> None:
         """Write a model's weights, and have this epoch's checkpoint written and kept for good."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import load_arrays, with_present_averages
+from jflaxit.dataset.loader import first_epoch
 from jflaxit.distributed import Team
 from jflaxit.errors import CheckpointError, ConfigError, DataError, DivergedError, JflaxitError
 from jflaxit.logdir import BEGUN, ENDED
@@ -18,6 +19,7 @@ from jflaxit.trainer.run.best import Best
 from jflaxit.trainer.run.folder import Folder
 from jflaxit.trainer.run.interrupts import Interrupted, Interrupts
 from jflaxit.trainer.run.journal import FailedCheck, Journal
+from jflaxit.trainer.run.same_data import require_same_data
 from jflaxit.trainer.run.saving import Saving, name_of
 from jflaxit.trainer.run.state import RunState
 
@@ -63,6 +65,7 @@ class Session:
         with self._interrupts.deferred(), ExitStack() as held:
             is_new = self._open(resume, overwrite, held)
             held.callback(self.folder.close)
+            held.enter_context(first_epoch.set(self.state.position.epochs_done))
             if not self.is_quiet and not self.team.rank:
                 self.journal.progress = Progress(self._trainer.nepochs)
                 held.callback(self.journal.progress.close)
@@ -132,15 +135,16 @@ class Session:
         position, nepochs = snapshot.state["position"], self._trainer.nepochs
         if (reached := position["epochs_done"] + bool(position["batches_done"])) > nepochs:
             raise CheckpointError(
-                f"{source} is from epoch {reached}, but nepochs is {nepochs}. Raise that. If the program "
-                "changes something between calls of train(), it would now do so twice: make that change in "
-                "_change_lr, by self.current_epoch, and call train() once."
+                f"{source} is from epoch {reached}, but nepochs is {nepochs}. Raise that or --epochs. If "
+                "the program changes something between calls of train(), it would now do so twice: make that "
+                "change in _change_lr, by self.current_epoch, and call train() once."
             )
         if self._has_loaded_best:
             raise CheckpointError(
                 "A resume would replace the weights that load_best() has loaded. To go on from those, resume "
                 "first; then call load_best(), raise nepochs and call train()."
             )
+        require_same_data(self._trainer, snapshot, source, will_train=True)
         self.state.restore(snapshot, source)
 
     def note_point(self, is_best: bool = False) -> None:
@@ -242,7 +246,13 @@ class Session:
             raise CheckpointError(
                 f"{store.folder} has no best epoch. Train first, with monitor= naming a validation metric."
             )
-        models, saved = models_of(self._trainer), store.read(name).arrays
-        arrays = {key: array for key, array in saved.items() if key.partition("/")[0] in models}
-        load_arrays(models, with_present_averages(models, arrays), f"The checkpoint {store.folder / name}")
+        models, saved, source = (
+            models_of(self._trainer),
+            store.read(name),
+            f"The checkpoint {store.folder / name}",
+        )
+        if best is not self.state.best:
+            require_same_data(self._trainer, saved, source, will_train=False)
+        arrays = {key: array for key, array in saved.arrays.items() if key.partition("/")[0] in models}
+        load_arrays(models, with_present_averages(models, arrays), source)
         self._has_loaded_best = True

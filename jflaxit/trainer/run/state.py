@@ -6,9 +6,7 @@ from typing import Any
 
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import arrays_of, load_arrays, off_device_if_large
-from jflaxit.dataset import DataLoadersFactory
 from jflaxit.distributed import is_readable, on_host
-from jflaxit.errors import CheckpointError
 from jflaxit.optimizer import Optimizer
 from jflaxit.trainer.parts import find, models_of, stateful_parts
 from jflaxit.trainer.run.attributes import PREFIX, Attributes
@@ -16,6 +14,7 @@ from jflaxit.trainer.run.best import Best
 from jflaxit.trainer.run.folder import Folder
 from jflaxit.trainer.run.journal import Journal
 from jflaxit.trainer.run.optimizers import ReplacedOptimizers
+from jflaxit.trainer.run.same_data import descriptions_of
 
 
 @dataclass
@@ -25,6 +24,8 @@ class Position:
     epochs_done: int = 0
     #: The batches of the unfinished epoch that have been trained on.
     batches_done: int = 0
+    #: The settings that made those batches.
+    order: dict[str, list[Any]] = field(default_factory=dict)
     #: The last step whose change of rate has been applied.
     rates_step: int = 0
     #: The checkpoints of `check_point_pos`, which are never removed.
@@ -46,16 +47,9 @@ class RunState:
         self._attributes = self._attributes or Attributes(self._trainer)
         return self._attributes
 
-    def _data_order(self) -> dict[str, Any]:
-        """What decides which samples are in which batch."""
-        return {
-            name: [data.batch_size, data.nsteps_train, data.shuffle, data.seed]
-            for name, data in find(self._trainer, DataLoadersFactory).items()
-        }
-
     def require_replacements(self) -> None:
         """Before a step."""
-        self.attributes.require_replacements()
+        self.attributes.require_replacements(validating=False)
         self._optimizers.require_replacements()
 
     def capture(self, everything: bool = False) -> Snapshot:
@@ -69,7 +63,7 @@ class RunState:
             "best": asdict(self.best),
             "history": {tag: {k: list(v) for k, v in keys.items()} for tag, keys in self.history.items()},
             "totals": copy.deepcopy(self._journal.totals),
-            "data_order": self._data_order(),
+            "data": descriptions_of(trainer),
             "rules": self._optimizers.rules(),
             "numbers": trainer._engine.state_dict(),
             "logs": self._folder.position(),
@@ -88,17 +82,11 @@ class RunState:
     def restore(self, snapshot: Snapshot, source: str, lasting: bool = True) -> None:
         """Make the trainer as it was. The logs are the caller's to rewind."""
         trainer, state, attributes = self._trainer, copy.deepcopy(snapshot.state), self.attributes
-        attributes.load_data_settings(snapshot)
-        if state["position"]["batches_done"] and state["data_order"] != self._data_order():
-            raise CheckpointError(
-                f"{source} is from the middle of an epoch, when the data's [batch_size, batches, shuffle, "
-                f"seed] were {state['data_order']}. Now they are {self._data_order()}, so samples would be "
-                "skipped or repeated. Finish that epoch with the earlier settings."
-            )
         arrays = {name: array for name, array in snapshot.arrays.items() if not name.startswith(PREFIX)}
         load_arrays(stateful_parts(trainer), arrays, source)
         attributes.load(snapshot, lasting)
-        self._optimizers.load(state.get("rules", {}))
+        if lasting:
+            self._optimizers.load(state.get("rules", {}))
         trainer.step, trainer.current_epoch = state["step"], state["current_epoch"]
         self.history = state["history"]
         self.position, self.best = Position(**state["position"]), Best(**state["best"])
