@@ -203,6 +203,22 @@ def is_loader(dataset: Any) -> bool:
     return isinstance(dataset, DataLoader) or is_a(dataset, "torch.utils.data", "DataLoader")
 
 
+def collated_size(loader: Any, number: int) -> int | None:
+    """How many samples a `collate_fn` is given for that batch of an epoch, if that is known."""
+    while isinstance(loader, DataLoader) and is_loader(loader.dataset):
+        loader = loader.dataset
+    if not is_loader(loader) or not loader.batch_size:
+        return None
+    is_own = isinstance(loader, DataLoader)
+    if is_own and loader.source.collate_fn is None:
+        return None
+    try:
+        count = len(loader.source if is_own else loader.sampler)
+    except TypeError:
+        return None
+    return min(loader.batch_size, count - number * loader.batch_size)
+
+
 def lazily_gathered(loader: Iterable[Any]) -> Iterable[Any]:
     """The loader's next epoch, with `Rows` in its batches if they are nothing but a gather from arrays."""
     if type(loader) is not DataLoader or type(loader.source.dataset) not in (Arrays, ArrayDataset):

@@ -41,7 +41,7 @@ class LinenModule(nnx.Module):
         unset = [name for name in unfilled if vars(self.linen).get(name) is None]
         return {k: v != self.deterministic for k, v in _MODE_ARGUMENTS.items() if k in unset}
 
-    def _mode_fields(self) -> dict[str, bool]:
+    def _mode_fields(self) -> dict[str, Any]:
         """All follow the mode but one that was set to evaluation against its default, as for a backbone."""
         defaults = {field.name: field.default for field in dataclasses.fields(self.linen)}
         return {

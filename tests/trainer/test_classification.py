@@ -1,10 +1,12 @@
+import importlib
+
 import jax
 import numpy as np
 import optax
 import pytest
 from sklearn.metrics import accuracy_score, confusion_matrix, log_loss
 
-from jflaxit.dataset import DataLoadersFactory
+from jflaxit.dataset import DataLoader, DataLoadersFactory
 from jflaxit.engine.batches import Batch
 from jflaxit.errors import ConfigError, DataError
 from tests.helpers import (
@@ -179,6 +181,29 @@ def test_packed_inputs_count_by_their_samples(tmp_path, capsys, as_dict):
     inputs, labels = pack(samples)
     assert loss == pytest.approx(float(cross_entropy(trainer.net(inputs), labels)), rel=1e-5)
     assert "has 20 rows for one sample" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("library", ["jflaxit", pytest.param("torch", marks=pytest.mark.extended)])
+def test_time_major_batches_count_by_their_samples(tmp_path, library):
+    class OverTime(Net):
+        def __call__(self, steps):
+            return super().__call__(steps).mean(0)
+
+    def time_major(samples):
+        sequences, labels = zip(*samples, strict=True)
+        return np.stack(sequences, 1), np.array(labels)
+
+    samples = list(zip(blobs(18)[0].reshape(9, 2, 5), blobs(9)[1], strict=True))
+    loader_type = (
+        DataLoader if library == "jflaxit" else importlib.import_module("torch.utils.data").DataLoader
+    )
+    loader = loader_type(samples, batch_size=8, collate_fn=time_major)
+    data = DataLoadersFactory.from_datasets(loader, loader)
+    trainer = classifier(tmp_path, module=OverTime(), data=data)
+    inputs, labels = time_major(samples)
+    assert trainer.valid_epoch()["CEP"] == pytest.approx(
+        float(cross_entropy(trainer.net(inputs), labels)), rel=1e-5
+    )
 
 
 def test_a_dict_with_packed_labels_counts_by_its_inputs():

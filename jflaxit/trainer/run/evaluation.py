@@ -4,6 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import jax
+
+from jflaxit.dataset.loader import collated_size
 from jflaxit.engine import Emitted, Engine
 from jflaxit.trainer.run.journal import Columns, Means, raise_failed_check
 from jflaxit.trainer.run.shards import batches_for
@@ -19,6 +22,12 @@ def check_now(emitted: Emitted) -> None:
     """The sink for evaluation code of the user's own, which logs by itself."""
     for tag, columns in emitted.fetch():
         raise_failed_check(tag, columns, lambda row: "Evaluation")
+
+
+def _samples_in(batch: Any, collated: int | None) -> int | None:
+    """In a time-major batch, as `pad_sequence` makes, the first axis does not count the samples."""
+    shapes = (leaf.shape for leaf in jax.tree.leaves(batch) if getattr(leaf, "ndim", 0))
+    return collated if collated and all(collated in shape[:2] for shape in shapes) else None
 
 
 def evaluate(
@@ -41,7 +50,10 @@ def evaluate(
         for tag, columns in emitted.fetch():
             raise_failed_check(tag, columns, lambda row: f"Evaluation batch {emitted.first_tick + row}")
             if tag.kind == "metrics":
-                means.add(columns, emitted.samples)
+                first = emitted.first_tick
+                means.add(
+                    columns, _samples_in(batches[first], collated_size(loader, first - 1)) or emitted.samples
+                )
             elif tag.kind == "details" and observer:
                 for row in range(emitted.steps):
                     batch = batches[emitted.first_tick + row]

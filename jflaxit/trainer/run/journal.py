@@ -158,6 +158,7 @@ def _faults(groups: list[tuple[Tag, np.ndarray, Columns]]) -> Iterator[tuple[int
             row = np.isfinite(columns["loss"]).argmin()
             message = (
                 f"The loss of {tag.name} is {columns['loss'][row]} at step {steps[row]}. No checkpoint was "
-                "replaced. Try a lower lr or clip_norm; trainer.debug() looks for the cause."
+                "replaced. Fill any gaps (NaN) in the data, or try a lower lr or clip_norm; trainer.debug() "
+                "looks for the cause."
             )
             yield steps[row], 1, DivergedError(message)
