@@ -1,4 +1,4 @@
-"""The state that a run keeps outside arrays of weights: the subclass's attributes, rates, layer modes."""
+"""The state that a run keeps outside arrays of weights: above all, the subclass's attributes."""
 
 import inspect
 import json
@@ -15,14 +15,13 @@ import numpy as np
 from flax import nnx
 
 from jflaxit.checkpoint import Snapshot
-from jflaxit.checkpoint.snapshot import settings_of
 from jflaxit.checkpoint.values import UnsavableError, attributes_of, decode, encode, is_own_variable
-from jflaxit.dataset import DataLoader, DataLoadersFactory
-from jflaxit.dataset.augment import Augmentation, Compose
+from jflaxit.dataset import DataLoader
 from jflaxit.engine import Same, content_of, is_ours, is_users_object
 from jflaxit.errors import CheckpointError, ConfigError
 from jflaxit.language import is_dict
-from jflaxit.trainer.parts import data_parts_of, find, stateful_parts, unwrapped
+from jflaxit.trainer.parts import data_parts_of
+from jflaxit.trainer.run.part_settings import PartSettings
 
 PREFIX = "attributes:"
 # Larger data is compared by a checksum, and is copied only once that has changed.
@@ -53,9 +52,8 @@ class Attributes:
         self._owed: set[str] = set()
         trainer._awaited = self._owed
         self._assignments_at_load: dict[str, object] = {}
-        self._initial_settings = self._settings()
+        self._settings = PartSettings(trainer, self._lost)
         self._changed: set[str] = set()
-        self._changed_settings: set[str] = set()
 
     def _is_users(self, value: Any) -> bool:
         return isinstance(value, nnx.Pytree) or is_users_object(value, self._trainer)
@@ -137,25 +135,6 @@ class Attributes:
                 "start of train_epoch, such as under `if self.current_epoch >= 5:`."
             )
 
-    def _data(self) -> dict[str, Any]:
-        """What has settings of its own. Those of a replacement are not for what it replaced."""
-        parts: dict[str, Any] = find(self._trainer, DataLoadersFactory) | find(self._trainer, DataLoader)
-        for name, (data, part) in data_parts_of(self._trainer).items():
-            value = None if name in self._lost else getattr(data, part)
-            if part == "augment":
-                steps = enumerate(Compose(value).steps)
-                own = ((index, step) for index, step in steps if not isinstance(step, Augmentation))
-                parts |= {f"{name}.{index}": step for index, step in own if hasattr(step, "__dict__")}
-            else:
-                parts |= {name + ".dataset" * depth: each for depth, each in enumerate(unwrapped(value))}
-        return {name: part for name, part in parts.items() if name not in self._lost}
-
-    def _places(self) -> dict[str, tuple[Any, str]]:
-        return settings_of({**stateful_parts(self._trainer), **self._data()})
-
-    def _settings(self) -> dict[str, Any]:
-        return {key: getattr(*place) for key, place in self._places().items()}
-
     def _encoded(self, everything: bool, arrays: list[Any]) -> dict[str, Any]:
         trainer, now = self._trainer, dict(self._appearances())
         self._changed |= {
@@ -190,14 +169,11 @@ class Attributes:
 
     def save(self, snapshot: Snapshot, everything: bool = False) -> None:
         arrays: list[Any] = []
-        attributes, settings = self._encoded(everything, arrays), self._settings()
-        self._changed_settings |= {k for k, v in settings.items() if v != self._initial_settings.get(k)}
-        kept = settings.keys() if everything else self._changed_settings & settings.keys()
         snapshot.state |= {
-            "attributes": attributes,
+            "attributes": self._encoded(everything, arrays),
             "lost": sorted(self._lost),
             "needed": sorted(self._needed | self._owed),
-            "settings": {key: [settings[key], self._initial_settings.get(key)] for key in sorted(kept)},
+            "settings": self._settings.to_save(everything),
             "generators": encode([random, np.random], arrays),
         }
         snapshot.arrays |= {f"{PREFIX}{number}": array for number, array in enumerate(arrays)}
@@ -217,9 +193,7 @@ class Attributes:
                     "Create it in the constructor."
                 ) from error
         decode(state["generators"], arrays, [random, np.random])
-        # A factory's settings come first, since they give it new loaders.
-        self._load_settings(snapshot, settings_of(find(trainer, DataLoadersFactory)))
-        self._load_settings(snapshot, self._places())
+        self._settings.load(snapshot, lasting)
         if lost := sorted({*state.get("lost", ())} - self._lost):
             self._lost.update(lost)
             self._assignments_at_load = self._assignments()
@@ -232,18 +206,6 @@ class Attributes:
             )
         if lasting:
             self._changed |= state["attributes"].keys()
-            self._changed_settings |= state["settings"].keys()
-
-    def _load_settings(self, snapshot: Snapshot, places: dict[str, tuple[Any, str]]) -> None:
-        for key, (value, initial) in snapshot.state["settings"].items():
-            mine = self._initial_settings.get(key)
-            is_first_rate = key.endswith("/rate") and key[: -len("/rate")] not in snapshot.state.get(
-                "rules", ()
-            )
-            if is_first_rate and initial and mine is not None and mine != initial:
-                value *= mine / initial  # The program now asks for another rate: keep the decay so far.
-            if key in places and getattr(*places[key]) != value:
-                setattr(*places[key], value)
 
     def revert_to(self, start: Snapshot, later: Snapshot) -> None:
         """Undo the changes that first happened after `later`, which therefore says nothing about them."""
