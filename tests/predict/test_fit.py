@@ -71,7 +71,7 @@ REVIEWS = [(f"Film {i}, it was {('awful', 'great')[i % 2]}!", ("neg", "pos")[i %
 @pytest.mark.filterwarnings("ignore:.*(left out|To learn from)")
 def test_each_kind_of_data_is_recognized(tmp_path):
     write("images.csv", paint(tmp_path))
-    write("texts.csv", [("id", "review", "label"), *((i, *row) for i, row in enumerate(REVIEWS))])
+    write("texts.csv", [("S.No", "review", "label"), *((i, *row) for i, row in enumerate(REVIEWS))])
     write("people.csv", [("age", "name", "label"), *((i % 7, *row) for i, row in enumerate(REVIEWS))])
     kinds = {".": ImageFolder, "images.csv": ImageTable, "texts.csv": TextTable, "people.csv": NumericTable}
     write("chinese.csv", [("句", "note", "label"), *((f"很好{i}", "same", i % 2) for i in range(10))])

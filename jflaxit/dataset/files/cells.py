@@ -82,8 +82,9 @@ def column_kind(table: Table, name: Column) -> tuple[str, str]:
     if 2 * sum(bool(_YEAR_FIRST.match(cell) or _YEAR_LAST.match(cell)) for cell in cells) > len(cells):
         return "date", ""
     units = Counter(quantity.unit for quantity in map(_quantity, cells) if quantity)
-    # A few values with different endings, such as 1st, 2nd and 3rd, are categories.
-    counted = units.total() if len(cells) > 20 else max(units.values(), default=0)
+    # A few values with different endings, such as 1st, 2nd and 3rd, are categories. So are codes
+    # such as 12ab34cd, whose endings all differ.
+    counted = units.total() if len(cells) > 20 >= len(units) else max(units.values(), default=0)
     return ("number", units.most_common(1)[0][0]) if 2 * counted > len(cells) else ("text", "")
 
 

@@ -1,7 +1,6 @@
 """Turn a table's columns into a matrix of scaled numbers and one-hot categories."""
 
 import dataclasses
-import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -16,12 +15,12 @@ from jflaxit.dataset.files.cells import (
     read_dates,
     read_numbers,
 )
+from jflaxit.dataset.files.identifiers import is_id
 from jflaxit.dataset.files.labels import mostly_differ, spelling_key
 from jflaxit.dataset.files.table import Column, Table, read_table
 from jflaxit.errors import DataError
 
 MAX_CATEGORIES = 100
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index)|unnamed: \d+|row ?number)|.*[a-z](Id|ID)")
 _CATEGORICAL_ADVICE = " If the column holds categories, name it in categorical=; to leave it out, in ignore=."
 
 
@@ -78,11 +77,15 @@ class FeatureEncoder:
         blocks, left_out = [], {}
         for name in names:
             kind, unit = ("text", "") if name in categorical else column_kind(table, name)
+            asked_for = keep_all or name in categorical
+            if kind == "number" and not asked_for and is_id(table, name):  # Unparsed: an id may hold letters.
+                left_out[name] = "is an id"
+                continue
             column: dict[str, Any] = {"name": name, "kind": "category" if kind == "text" else kind}
             if kind == "number":
                 column |= {"unit": unit, "had_commas": has_decimal_commas(table, name)}
             values = self._values(table, column)
-            reason = _why_useless(column, values[rows], asked_for=keep_all or name in categorical)
+            reason = _why_useless(column, values[rows], asked_for)
             if reason:
                 left_out[name] = reason
                 continue
@@ -118,17 +121,6 @@ def scale_of(values: np.ndarray) -> dict[str, float]:
     return {"mean": float(np.nanmean(values)), "std": 1.0 if constant else float(np.nanstd(values))}
 
 
-def _is_named_as_id(name: Column) -> bool:
-    return bool(_ID_NAME.fullmatch(str(name)))
-
-
-def is_identifier(table: Table, name: Column) -> bool:
-    """Whether it names its rows, by a number or by text of their own."""
-    return _is_named_as_id(name) or (
-        column_kind(table, name)[0] == "text" and mostly_differ(table.text(name))
-    )
-
-
 def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) -> str | None:
     if column["kind"] != "category" and np.isnan(values).all():
         return "has no values"
@@ -136,11 +128,8 @@ def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) ->
         return None
     if (values == values[0]).all():
         return "is the same in every training row"
-    if column["kind"] == "category":
-        return "is text that differs in most rows" if mostly_differ(values) else None
-    # In a table sorted by class, a row's id gives its label away.
-    is_id = _is_named_as_id(column["name"]) and (values % 1 == 0).all()
-    return "is an id" if is_id and len(np.unique(values)) == len(values) else None
+    is_free_text = column["kind"] == "category" and mostly_differ(values)
+    return "is text that differs in most rows" if is_free_text else None
 
 
 def _encode(column: dict[str, Any], values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ import numpy as np
 from jflaxit.dataset import copies
 from jflaxit.dataset.files.base import TableDataset
 from jflaxit.dataset.files.cells import column_kind, limit_mark_to, read_numbers
-from jflaxit.dataset.files.features import FeatureEncoder, is_identifier, scale_of
+from jflaxit.dataset.files.features import FeatureEncoder, scale_of
+from jflaxit.dataset.files.identifiers import is_identifier
 from jflaxit.dataset.files.labels import MOST_NUMBERED_CLASSES, class_ids, find_classes
 from jflaxit.dataset.files.table import Column, Table
 from jflaxit.errors import ConfigError

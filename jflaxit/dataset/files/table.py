@@ -63,9 +63,9 @@ class Table:
             raise DataError(f"{self.source} has {len(found)} columns called {name!r}. Rename all but one.")
         return found[0]
 
-    def text(self, name: Column) -> list[str]:
+    def text(self, name: Column, rows: slice = slice(None)) -> list[str]:
         """A column's cells without the space around them. `NA`, `null` and `007` stay as they are."""
-        cells = self.columns[self.position(name)]
+        cells = self.columns[self.position(name)][rows]
         if self.separator is None:
             cells = map(_as_text, cells)
         return [unicodedata.normalize("NFC", cell.replace("\0", "").strip()) for cell in cells]

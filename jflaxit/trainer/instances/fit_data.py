@@ -9,6 +9,8 @@ from typing import Any
 
 from jflaxit.dataset.augment import RandomFlip, RandomShift
 from jflaxit.dataset.files.base import FileDataset
+from jflaxit.dataset.files.cells import column_kind
+from jflaxit.dataset.files.identifiers import is_id
 from jflaxit.dataset.files.image_folder import ImageFolder
 from jflaxit.dataset.files.image_store import ImageDataset
 from jflaxit.dataset.files.image_table import ImageTable
@@ -24,7 +26,10 @@ _KINDS = {
     ImageFolder: ("an image folder", _IMAGE_OPTIONS),
     ImageTable: ("a table of image files", _TABLE_OPTIONS | _IMAGE_OPTIONS | {"image", "root"}),
     TextTable: ("a table of texts", _TABLE_OPTIONS | {"text"}),
-    NumericTable: ("a numeric table", _TABLE_OPTIONS | {"task", "ignore", "categorical", "decimal"}),
+    NumericTable: (
+        "a numeric table",
+        _TABLE_OPTIONS | {"task", "features", "ignore", "categorical", "decimal"},
+    ),
 }
 # A pretrained network needs pixels to recognize anything, and a CPU pays for each of them.
 _SIDES, _PRETRAINED_SIDES = (8, 64), (128, 160)
@@ -83,8 +88,9 @@ def _kind_of_table(path: StrPath, options: dict[str, Any]) -> tuple[type, dict[s
         return ImageTable, {"image": files[0]}
     texts = [name for name, cells in samples.items() if str(name).lower() == "text" or _is_prose(cells)]
     varying = [name for name, cells in samples.items() if len(set(cells)) > 1]
-    others = [name for name in varying if name not in texts and str(name).lower() not in ("id", "index")]
-    if len(texts) == 1 and (not others or str(texts[0]).lower() == "text"):
+    others = (name for name in varying if name not in texts and str(name).lower() not in ("id", "index"))
+    ids = (column_kind(table, name)[0] == "number" and is_id(table, name) for name in others)
+    if len(texts) == 1 and (str(texts[0]).lower() == "text" or all(ids)):
         return TextTable, {"text": texts[0]}
     if long := [name for name in texts if _words_in(samples[name]) >= _SENTENCE * len(samples[name]) > 0]:
         raise ConfigError(

@@ -233,3 +233,38 @@ def test_a_dataframes_categories_and_times_count_as_such_in_whatever_form_they_c
     assert data.num_class == 25 and data.preprocessor.columns[1]["mean"] == 24.5 * 86400
     for form in frame.to_dict("list"), frame.astype({"wait": "timedelta64[ms]", "day": "datetime64[ns]"}):
         np.testing.assert_array_equal(data.preprocessor(form), data.dataset_train[0])
+
+
+def beside_noise(name, cells):
+    return {"x": [i % 7 for i in range(len(cells))], name: cells, "label": sorted("ab" * 30)}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("id", [*range(57), 0, 1, 2]),
+        ("id", [None, *range(59)]),
+        ("InvoiceID", ["C536364", *range(536365, 536424)]),
+        *((name, [f"{i * 2654435761 % 2**32:08x}" for i in range(60)]) for name in ("id", "hash")),
+        *((name, range(500, 680, 3)) for name in ("S.No", "#", "row", "customer_no", "customerid")),
+        ("Sample", [*range(30, 58), *range(30), 0, None]),
+    ],
+)
+def test_an_id_is_left_out_however_untidy(name, cells):
+    with pytest.warns(UserWarning, match="left out"):
+        assert NumericTable(beside_noise(name, cells)).feature_names == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("day", range(60)),
+        ("week_no", range(60)),
+        ("built", range(1960, 2020)),
+        ("amount_paid", range(500, 680, 3)),
+        ("shop_id", [1, 2, 3] * 20),
+        ("price index", np.arange(60) / 8),
+    ],
+)
+def test_a_feature_that_resembles_an_id_stays(name, cells):
+    assert NumericTable(beside_noise(name, cells)).feature_names == ["x", name]
