@@ -2,12 +2,12 @@
 
 import dataclasses
 import warnings
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from jflaxit.dataset.files.categories import category_keys, learn_categories, one_hot
 from jflaxit.dataset.files.cells import (
     column_kind,
     has_decimal_commas,
@@ -16,11 +16,10 @@ from jflaxit.dataset.files.cells import (
     read_numbers,
 )
 from jflaxit.dataset.files.identifiers import is_id
-from jflaxit.dataset.files.labels import mostly_differ, spelling_key
+from jflaxit.dataset.files.labels import mostly_differ
 from jflaxit.dataset.files.table import Column, Table, read_table
 from jflaxit.errors import DataError
 
-MAX_CATEGORIES = 100
 _CATEGORICAL_ADVICE = " If the column holds categories, name it in categorical=; to leave it out, in ignore=."
 
 
@@ -48,7 +47,14 @@ class FeatureEncoder:
         """The float32 features of a file or DataFrame. Its columns may come in any order."""
         table = self._placed(table if isinstance(table, Table) else self.read(table))
         limit_mark_to(table, [column["name"] for column in self.columns if column["kind"] == "number"])
-        return np.hstack([_encode(column, self._values(table, column)) for column in self.columns])
+        return np.hstack(
+            [
+                one_hot(table, column)
+                if column["kind"] == "category"
+                else _scaled(column, self._values(table, column))
+                for column in self.columns
+            ]
+        )
 
     def read(self, source: Any) -> Table:
         return read_table(source, [] if self.width else [column["name"] for column in self.columns])
@@ -90,12 +96,11 @@ class FeatureEncoder:
                 left_out[name] = reason
                 continue
             if kind == "text":
-                common = Counter(values[rows]).most_common(MAX_CATEGORIES)
-                column["categories"] = sorted(category for category, _ in common)
+                column |= learn_categories(table, name, values[rows])
             else:
                 column |= scale_of(values[rows]) | {"marks_missing": bool(np.isnan(values[rows]).any())}
             self.columns.append(column)
-            blocks.append(_encode(column, values))
+            blocks.append(one_hot(table, column) if kind == "text" else _scaled(column, values))
         report = "; ".join(f"{name!r} {reason}" for name, reason in left_out.items())
         if not blocks:
             raise DataError(f"{table.source} has no column to learn from beside the label. {report}")
@@ -105,9 +110,7 @@ class FeatureEncoder:
 
     def _values(self, table: Table, column: dict[str, Any]) -> np.ndarray:
         if column["kind"] == "category":
-            cells = table.text(column["name"])
-            keys = {cell: spelling_key(cell) for cell in set(cells)}
-            return np.array([keys[cell] for cell in cells], object)
+            return category_keys(table, column["name"])
         if column["kind"] == "date":
             return read_dates(table, column["name"])
         unit, had_commas = column.get("unit", ""), column.get("had_commas", False)
@@ -132,13 +135,7 @@ def _why_useless(column: dict[str, Any], values: np.ndarray, asked_for: bool) ->
     return "is text that differs in most rows" if is_free_text else None
 
 
-def _encode(column: dict[str, Any], values: np.ndarray) -> np.ndarray:
-    if column["kind"] == "category":
-        places = {category: i for i, category in enumerate(column["categories"])}
-        if places.keys() <= {"false", "true"}:  # Another program may write the same flags as numbers.
-            places = {"0": places.get("false", -1), "1": places.get("true", -1)} | places
-        found = np.array([places.get(value, -1) for value in values])  # An unknown one is all zeros.
-        return (found[:, None] == np.arange(len(column["categories"]))).astype(np.float32)
+def _scaled(column: dict[str, Any], values: np.ndarray) -> np.ndarray:
     missing = np.isnan(values)
     scaled = np.where(missing, 0, (values - column["mean"]) / column["std"])
     return np.stack([scaled, missing] if column["marks_missing"] else [scaled], axis=1, dtype=np.float32)

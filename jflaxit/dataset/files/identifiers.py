@@ -9,9 +9,12 @@ from jflaxit.dataset.files.table import Column, Table
 # Each is matched against a name's words, in lower case with a space between them.
 _ID = re.compile(r"(.* )?(id|uuid|guid)|id .*|index|unnamed \d+|row ?number")
 _MAYBE_ID = re.compile(
-    r"(.* )?(index|idx|no|nr|num|number|#|row|key|serial|sn|sno)|.*(?<!pa|ac|gr|lu|qu|ol|ip|ov)(?<!\bb)id"
+    r"(.* )?(index|idx|no|nr|num|number|#|row|key|serial|sn|sno)"
+    r"|(?!(.* )?(\w*paid|aid|bid|acid|grid|lipid|fluid|liquid|solid|covid|valid)$).*id"
 )
-_TIME = re.compile(r".*(time|date|year|quarter|month|week|day|hour|minute|second|period|step|epoch).*|t|age")
+_TIME = re.compile(
+    r"(.* )?(time|date|year|quarter|month|week|day|hour|minute|second|period|step|epoch).*|t|age"
+)
 _WHOLE = re.compile(r"(\d{1,18})(\.0+)?")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
 # Of a column's cells. Real files have a few doubled rows, and gaps where rows were deleted.

@@ -246,7 +246,10 @@ def beside_noise(name, cells):
         ("id", [None, *range(59)]),
         ("InvoiceID", ["C536364", *range(536365, 536424)]),
         *((name, [f"{i * 2654435761 % 2**32:08x}" for i in range(60)]) for name in ("id", "hash")),
-        *((name, range(500, 680, 3)) for name in ("S.No", "#", "row", "customer_no", "customerid")),
+        *(
+            (name, range(500, 680, 3))
+            for name in ("S.No", "#", "row", "candidate_no", "customerid", "tripid")
+        ),
         ("Sample", [*range(30, 58), *range(30), 0, None]),
     ],
 )
@@ -268,3 +271,29 @@ def test_an_id_is_left_out_however_untidy(name, cells):
 )
 def test_a_feature_that_resembles_an_id_stays(name, cells):
     assert NumericTable(beside_noise(name, cells)).feature_names == ["x", name]
+
+
+@pytest.mark.parametrize(
+    ("written", "retyped"),
+    [
+        (["None", "Attached"], [np.nan, "Attached"]),
+        (["01234", "94110", "NA"], [1234.0, 94110.0, np.nan]),
+        (["1.50", "2.0"], [1.5, 2.0]),
+        (["M", "F"], ["m", "f"]),
+        (["none", "", "a", "A"], ["none", np.nan, "a", "A"]),
+    ],
+)
+def test_categories_are_found_again_after_pandas_has_retyped_them(write, written, retyped):
+    tables = column_file(write, written), {"x": retyped, "label": [i % 2 for i in range(len(retyped))]}
+    for trained_on, new in tables, tables[::-1]:
+        data = NumericTable(trained_on, categorical="x", valid_size=0)
+        assert data.num_features == len(written)
+        np.testing.assert_array_equal(data.preprocessor(new), data.dataset_train[0])
+
+
+@pytest.mark.parametrize(("written", "retyped"), [(["None", ""], np.nan), (["01", "1"], 1)])
+def test_a_retyped_cell_that_fits_two_categories_is_refused(write, written, retyped):
+    encode = NumericTable(column_file(write, written), categorical="x", valid_size=0).preprocessor
+    assert encode({"x": written}).sum(0).tolist() == [1, 1]
+    with pytest.raises(DataError, match=r"row 0, column 'x': .* may stand for .*keep_default_na"):
+        encode({"x": [retyped]})
