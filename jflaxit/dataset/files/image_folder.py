@@ -1,15 +1,35 @@
 """Images in class folders."""
 
+import os
 import warnings
 from typing import Any
 
 import numpy as np
 
 from jflaxit.dataset.files.image_store import CACHE_MB, ImageDataset, Pictures, Samples
-from jflaxit.dataset.files.images import Size, StrPath
-from jflaxit.dataset.files.labels import sorted_classes, unknown_class
+from jflaxit.dataset.files.images import Size, StrPath, visible_entries, walk_files
+from jflaxit.dataset.files.labels import sorted_classes, spelling_key, unknown_class
 from jflaxit.dataset.files.layout import all_images, image_folders, loose_images, split_folders, unwrapped
 from jflaxit.errors import DataError
+
+# What lies beside a dataset's classes: annotations, notes, code and weights.
+_NOT_SAMPLES = (
+    *(".txt", ".md", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".mat"),
+    *(
+        ".html",
+        ".log",
+        ".py",
+        ".ipynb",
+        ".sh",
+        ".safetensors",
+        ".pt",
+        ".pth",
+        ".db",
+        ".ini",
+        "readme",
+        "license",
+    ),
+)
 
 
 class ImageFolder(ImageDataset):
@@ -47,8 +67,10 @@ class ImageFolder(ImageDataset):
             return
         if "test" in folders and not image_folders(folders["test"]):  # As competitions give it.
             warnings.warn(f"{folders.pop('test')} has no class folders, and is left out.", stacklevel=2)
-        classes = {"train": _class_folders(unwrapped(folders.pop("train")))}
+        training = unwrapped(folders.pop("train"))
+        classes = {"train": _class_folders(training)}
         names = self.class_names = sorted_classes(classes["train"])
+        _check_classes(training, names)
         classes |= {split: _class_folders(unwrapped(folder, names)) for split, folder in folders.items()}
         self._set_samples({split: self._samples_of(found, names) for split, found in classes.items()})
 
@@ -78,7 +100,37 @@ def _class_folders(folder: str) -> dict[str, str]:
                 f"{path} holds the folders {repeated[:3]}, which are classes beside it too, so it is no "
                 "class itself. Move it away, or pass that folder."
             )
+    for entry in visible_entries(folder):
+        if entry.is_dir() and entry.path not in classes.values():
+            _check_imageless(entry.path)
     if loose:
         problem = f"{len(loose)} image(s) beside the class folders, such as {loose[0]}, are left out."
         warnings.warn(f"{folder}: {problem}", stacklevel=2)
     return classes
+
+
+def _check_imageless(folder: str) -> None:
+    """A class whose files are all of another format must not just vanish."""
+    files = list(walk_files(folder))
+    if unread := [path for path in files if not path.lower().endswith(_NOT_SAMPLES)]:
+        raise DataError(
+            f"{folder} holds no image of a known type, but files such as {os.path.basename(unread[0])}. "
+            "If it is a class, save them as JPEG or PNG. If not, move it away."
+        )
+    if files:
+        warnings.warn(f"{folder} holds no images, and is left out.", stacklevel=2)
+
+
+def _check_classes(folder: str, names: list[str]) -> None:
+    if len(names) < 2:
+        raise DataError(
+            f"{folder} holds only the class {names[0]!r}, and two are the least. Add a folder for each "
+            "other class, or pass labeled=False."
+        )
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(spelling_key(name), name)) != name:
+            raise DataError(
+                f"{folder} holds both {first!r} and {name!r}. Merge the folders if they are one class, or "
+                "rename one of them."
+            )

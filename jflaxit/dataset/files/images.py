@@ -9,6 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from jflaxit.errors import ConfigError, DataError, MissingDataError
+from jflaxit.logdir import _BOOKKEEPING, RunFolder
 
 StrPath = str | os.PathLike[str]
 Size = int | Sequence[int]
@@ -28,24 +29,35 @@ def is_image_name(name: str) -> bool:
 
 
 def visible_entries(folder: StrPath) -> list[os.DirEntry[str]]:
-    """What a folder holds, by name, without hidden files and what operating systems leave behind."""
+    """What a folder holds, by name, without hidden files and what operating systems or runs leave behind."""
     if not os.path.isdir(folder):
         raise MissingDataError(f"There is no folder {os.path.abspath(folder)}. Check the path.")
+    unwanted = _SYSTEM_FOLDERS
+    if _is_logdir(folder):  # The data's own folder may have been given as the logdir.
+        unwanted = unwanted | RunFolder(folder)._entries().keys()
     with os.scandir(folder) as entries:
-        kept = [e for e in entries if not e.name.startswith(".") and e.name not in _SYSTEM_FOLDERS]
-    return sorted(kept, key=lambda entry: entry.name)
+        kept = [e for e in entries if not e.name.startswith(".") and e.name not in unwanted]
+    return sorted((e for e in kept if not (e.is_dir() and _is_logdir(e))), key=lambda entry: entry.name)
 
 
-def walk_images(folder: StrPath, _above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """`list_images` as strings, which take a quarter of the time and memory of `Path`s."""
+def _is_logdir(folder: StrPath) -> bool:
+    return os.path.isdir(os.path.join(folder, _BOOKKEEPING))
+
+
+def walk_files(folder: StrPath, _above: frozenset[str] = frozenset()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in _above:  # A link back to a parent.
         return
     for entry in visible_entries(folder):
         if entry.is_dir():
-            yield from walk_images(entry.path, _above | {real})
-        elif is_image_name(entry.name):
+            yield from walk_files(entry.path, _above | {real})
+        else:
             yield entry.path
+
+
+def walk_images(folder: StrPath) -> Iterator[str]:
+    """`list_images` as strings, which take a quarter of the time and memory of `Path`s."""
+    return filter(is_image_name, walk_files(folder))
 
 
 def list_images(folder: StrPath) -> list[Path]:

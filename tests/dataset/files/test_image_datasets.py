@@ -8,7 +8,9 @@ from PIL import Image
 from jflaxit.dataset import ImageFolder, ImageTable, PairedImages
 from jflaxit.dataset.augment import Normalize, RandomCrop, RandomFlip
 from jflaxit.dataset.files import load_preprocessor
+from jflaxit.dataset.files.images import list_images
 from jflaxit.errors import DataError, MissingDataError
+from jflaxit.logdir import RunFolder
 
 
 @pytest.fixture
@@ -237,3 +239,31 @@ def test_a_pair_of_which_only_one_is_turned_is_refused(tmp_path, paint):
         PairedImages(tmp_path, size=4, valid_size=0).dataset_train[0]
     Image.new("RGB", (10, 12)).save(target)
     assert PairedImages(tmp_path, size=4, valid_size=0).dataset_train[0][1].shape == (4, 4, 3)
+
+
+@pytest.mark.parametrize("logdir", ["log/run", "run", "."])
+def test_the_plots_of_a_run_are_not_data(pets, paint, logdir):
+    paint(RunFolder(pets / logdir).claim("plots", "confusion.png"))
+    assert ImageFolder(pets).class_names == ["cat", "dog"] and len(list_images(pets)) == 15
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["cat/1.png"], "only the class 'cat'"),
+        (["cat/1.png", "Cat./1.png"], "both 'Cat.' and 'cat'"),
+        (["cat/1.png", "dog/1.png", "fox/1.pdf"], "fox holds no image of a known type.* 1.pdf"),
+    ],
+)
+def test_class_folders_that_look_like_a_slip_are_refused(tmp_path, paint, files, message):
+    for name in files:
+        paint(name)
+    with pytest.raises(DataError, match=message):
+        ImageFolder(tmp_path)
+
+
+def test_a_folder_of_annotations_is_no_class(pets):
+    (pets / "boxes").mkdir()
+    (pets / "boxes/000.xml").touch()
+    with pytest.warns(UserWarning, match="boxes holds no images"):
+        assert ImageFolder(pets).class_names == ["cat", "dog"]
