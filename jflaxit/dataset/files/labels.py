@@ -12,6 +12,7 @@ from jflaxit.errors import ConfigError, DataError
 
 MOST_NUMBERED_CLASSES = 20
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_AMOUNT = re.compile(r"(\D*?)-?(\d+)[\d.,]*(\D*)")
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?\d+)(?:[.,]0{1,2}|\.0{4,})")  # Not 1,000 or 1.000.
 
 
@@ -43,6 +44,18 @@ def mostly_differ(cells: Collection[str]) -> bool:
     return len(set(cells)) > max(20, len(cells) // 2)
 
 
+def _are_amounts_in_words(names: Collection[str]) -> bool:
+    """Such as `Rs. 5123` or `1002 sq ft`, but neither `Class 7` of a numbered series nor the code `E11`."""
+    matches = [match for match in map(_AMOUNT.fullmatch, names) if match]
+    wordings = Counter((match[1], match[3]) for match in matches)
+    if not wordings:
+        return False
+    (before, after), count = wordings.most_common(1)[0]
+    numbers = {float(match[2]) for match in matches}
+    is_series = len(numbers) == len(matches) and max(numbers) - min(numbers) < 2 * len(numbers)
+    return 2 * count > len(names) and bool(re.search(r"[ .$€£¥₹]", before + after)) and not is_series
+
+
 def find_classes(table: Table, column: Column, given: Sequence[object] | None) -> list[str]:
     """The names that the user gave, or else those in the column, refusing what looks like a slip."""
     if given is not None:
@@ -64,11 +77,14 @@ def find_classes(table: Table, column: Column, given: Sequence[object] | None) -
     words = [name for name in counts if not _NUMBER.fullmatch(name)]
     if len(words) == 1 and len(counts) > 2 and counts[words[0]] * 10 <= len(labels):
         raise slip(words[0], "is not a number, as all others are. Correct it or remove the row.")
-    has_fractions = any("." in name for name in counts)
-    if not words and len(counts) > MOST_NUMBERED_CLASSES and (has_fractions or mostly_differ(labels)):
-        raise slip(
-            labels[0], f"is one of {len(counts)} numbers that look like amounts. Group them into classes."
+    are_amounts = _are_amounts_in_words(counts) if words else any("." in name for name in counts)
+    if mostly_differ(labels) or (len(counts) > MOST_NUMBERED_CLASSES and are_amounts):
+        problem = (
+            "texts that look like amounts or names. Write amounts as plain numbers, or group them"
+            if words
+            else "numbers that look like amounts. Group them"
         )
+        raise slip(labels[0], f"is one of {len(counts)} {problem} into classes.")
     lone = [name for name, count in counts.items() if count == 1]
     if isinstance(table.names[0], int) and table.separator and lone == labels[:1] and len(counts) > 2:
         raise slip(labels[0], "looks like a header. Give the columns' names, not their positions.")

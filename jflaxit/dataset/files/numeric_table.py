@@ -88,9 +88,7 @@ class NumericTable(TableDataset):
             rows = self._hold_out(len(main), targets["train"], "valid" in tables, find_copies)
         else:
             unit = column_kind(main, self.label)[1]
-            targets = {
-                split: self._numbers(table, unit).astype(np.float32) for split, table in tables.items()
-            }
+            targets = {split: self._amounts(table, unit, table is main) for split, table in tables.items()}
             rows = self._hold_out(len(main), None, "valid" in tables, find_copies)
             scale = scale_of(targets["train"][rows["train"]])
             self.target_mean, self.target_std = scale["mean"], scale["std"]
@@ -109,6 +107,18 @@ class NumericTable(TableDataset):
             raise table.error(gaps[0], self.label, "the label is missing. Fill it in or remove the row.")
         return values[:, None]
 
+    def _amounts(self, table: Table, unit: str, is_training: bool) -> np.ndarray:
+        exact = self._numbers(table, unit)
+        rounded = exact.astype(np.float32)
+        errors = abs(rounded - exact)
+        if is_training and errors.max() > 0.01 * scale_of(exact)["std"]:
+            problem = (
+                f"the labels, {exact.min():.15g} to {exact.max():.15g}, lie too close together for float32's "
+                "seven digits. Subtract the smallest from all, and add it to the predictions."
+            )
+            raise table.error(int(errors.argmax()), self.label, problem)
+        return rounded
+
     def _infer_task(self, table: Table) -> str:
         kind, unit = column_kind(table, self.label)
         if self._given_classes is not None or kind != "number":
@@ -116,7 +126,8 @@ class NumericTable(TableDataset):
         values = np.unique(self._numbers(table, unit))
         if (values % 1).any():
             return "regression"
-        are_ids = values[0] in (0, 1) and (np.diff(values) == 1).all()
+        # A few classes may have no row, as J has none among the hand signs for A to Z.
+        are_ids = values[0] in (0, 1) and len(values) >= 0.9 * (values[-1] - values[0] + 1)
         if len(values) > MOST_NUMBERED_CLASSES and are_ids:
             problem = f"the labels {values[0]:.0f} to {values[-1]:.0f} could be classes or amounts."
             raise table.error(0, self.label, f'{problem} Pass task="classification" or task="regression".')

@@ -297,3 +297,23 @@ def test_a_retyped_cell_that_fits_two_categories_is_refused(write, written, rety
     assert encode({"x": written}).sum(0).tolist() == [1, 1]
     with pytest.raises(DataError, match=r"row 0, column 'x': .* may stand for .*keep_default_na"):
         encode({"x": [retyped]})
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([f"Rs. {500 + 37 * i}" for i in range(25)] * 4, "look like amounts"),
+        ([f"{500 + 37 * i} sq ft" for i in range(25)] * 4, "look like amounts"),
+        ([f"person {i}" for i in range(100)], "one of 100 texts"),
+        ([i for i in range(26) if i != 9] * 4, "classes or amounts"),
+        ([1.7e9 + 2 * i for i in range(100)], "too close together for float32"),
+    ],
+)
+def test_labels_that_would_train_the_wrong_thing_are_refused(labels, message):
+    with pytest.raises(DataError, match=message):
+        NumericTable({"x": np.arange(100) / 8, "label": labels})
+
+
+@pytest.mark.parametrize("names", [[f"Class {i}" for i in range(25)], [f"E{7 * i}" for i in range(25)]])
+def test_numbered_classes_and_codes_are_classes(names):
+    assert NumericTable({"x": np.arange(100) / 8, "label": names * 4}).num_class == 25
