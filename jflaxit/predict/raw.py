@@ -92,7 +92,9 @@ class RawReader:
             lines = [line.strip() for line in read_lines(Path(inputs)) if line.strip()]
             if not _starts_a_table(lines[0], column):
                 return lines
-        return read_table(inputs, [column]).text(column) if _is_table(inputs) else _listed(inputs)
+        if _is_table(inputs):
+            return read_table(inputs, [column], keep_empty=True).text(column)
+        return _listed(inputs)
 
 
 def _starts_a_table(line: str, column: Column) -> bool:
@@ -126,7 +128,7 @@ def _image_paths(inputs: Any, column: Column, root: Any) -> list[str]:
             return [path]
         root = os.path.dirname(path) if root is None else root
     if _is_table(inputs):
-        return ImageFinder(root or ".").paths(read_table(inputs, [column]), column)
+        return ImageFinder(root or ".").paths(read_table(inputs, [column], keep_empty=True), column)
     paths = _listed(inputs)
     if others := [each for each in paths if not isinstance(each, str | os.PathLike)]:
         raise DataError(f"Give the images' paths, or one array of them, not a {type(others[0]).__name__}.")

@@ -22,6 +22,7 @@ from jflaxit.cli import app
 from jflaxit.dataset import FashionMNIST, ImageFolder, ImageTable, NumericTable, TextTable
 from jflaxit.dataset.augment import CenterCrop
 from jflaxit.errors import DataError
+from jflaxit.predict.raw import RawReader
 from jflaxit.trainer.instances import start_fit
 from jflaxit.trainer.instances.fit_data import open_data
 from tests.helpers import classifier
@@ -78,6 +79,14 @@ def test_each_kind_of_data_is_recognized(tmp_path):
     assert open_data("chinese.csv").text == "句"
     assert {path: type(open_data(path)) for path in kinds} == kinds
     assert open_data(".").size == (8, 8) and open_data(".", pretrained=True).size == (128, 128)
+
+
+def test_a_row_of_empty_cells_keeps_its_place_among_new_inputs():
+    numbers = RawReader(NumericTable({"a": [1, 3], "b": [0, 2], "label": [0, 1]}, valid_size=0).preprocessing)
+    rows, features = numbers.read(write("new.csv", [("a", "b"), (1, 2), ("", ""), (), (3, 0)]))
+    assert rows == [2, 3, 5] and features.tolist() == [[-1, 1], [0, 0], [1, -1]]
+    texts = RawReader(TextTable({"text": ["a", "b"], "label": [0, 1]}, valid_size=0).preprocessing)
+    assert texts.read(Path(write("new.csv", zip(["text", "a", "", "b"]))))[0] == ["a", "", "b"]
 
 
 def test_sentences_beside_other_columns_must_be_chosen_or_ignored():

@@ -96,7 +96,9 @@ def find_layout(lines: list[str], names: Sequence[str]) -> Layout:
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def read_rows(path: Path, lines: list[str], layout: Layout) -> tuple[list[list[str]], list[int]]:
+def read_rows(
+    path: Path, lines: list[str], layout: Layout, keep_empty: bool
+) -> tuple[list[list[str]], list[int]]:
     """The data rows, each of the header's width, and their numbers as a spreadsheet counts them."""
     rows, numbers = [], []
     for number, cells in enumerate(_records(lines, layout), layout.lines_above + 1):
@@ -105,7 +107,8 @@ def read_rows(path: Path, lines: list[str], layout: Layout) -> tuple[list[list[s
                 f'{path}, row {number}: a quote (") is left open, so the end of the cell is unclear. '
                 'Put the whole cell in quotes and double those inside it ("").'
             )
-        if not any(map(str.strip, cells)) or cells == layout.header:  # Joined files repeat their header.
+        is_row = any(map(str.strip, cells)) or (keep_empty and len(cells) >= layout.width > 0)
+        if not is_row or cells == layout.header:  # Joined files repeat their header.
             continue
         if len(cells) > layout.width and _filled_width(cells) <= layout.width:
             del cells[layout.width :]

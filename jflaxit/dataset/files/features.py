@@ -57,7 +57,8 @@ class FeatureEncoder:
         )
 
     def read(self, source: Any) -> Table:
-        return read_table(source, [] if self.width else [column["name"] for column in self.columns])
+        names = [] if self.width else [column["name"] for column in self.columns]
+        return read_table(source, names, keep_empty=True)
 
     def _placed(self, table: Table) -> Table:
         """Columns without names are known by their places, which move where the label is left out."""

@@ -77,13 +77,15 @@ class Table:
         return DataError(f"{self.where(index, name)}: {problem}")
 
 
-def read_table(table: Any, needed: Sequence[Column]) -> Table:
+def read_table(table: Any, needed: Sequence[Column], *, keep_empty: bool = False) -> Table:
     """Read a file, a DataFrame or a dict of columns that must have the `needed` columns.
 
     In a file their names also find the header. Positions alone mean that it has none.
+    `keep_empty` keeps a file's rows of empty cells, so that predictions line up with them. A blank line
+    is never a row.
     """
     if isinstance(table, str | os.PathLike):
-        result = _from_file(Path(table), [name for name in needed if isinstance(name, str)])
+        result = _from_file(Path(table), [name for name in needed if isinstance(name, str)], keep_empty)
     elif isinstance(table, Mapping) or hasattr(table, "columns"):
         result = _from_frame(table)
     else:
@@ -96,14 +98,14 @@ def read_table(table: Any, needed: Sequence[Column]) -> Table:
     return result
 
 
-def _from_file(path: Path, names: list[str]) -> Table:
+def _from_file(path: Path, names: list[str], keep_empty: bool) -> Table:
     lines = read_lines(path)
     layout = find_layout(lines, names)
     header: list[Column] = [name.strip() for name in layout.header[: layout.width]]
     table = Table(str(path), header or list(range(layout.width)), [], [], layout.separator)
     for name in names:  # Before the rows, whose errors would mislead if this is not the header.
         table.position(name)
-    rows, table.row_numbers = read_rows(path, lines, layout)
+    rows, table.row_numbers = read_rows(path, lines, layout, keep_empty)
     table.columns = list(zip(*rows, strict=True))
     if rows and _is_totals_row(rows):
         raise DataError(f"{path}, row {table.row_numbers[-1]}: {rows[-1]} looks like totals. Remove the row.")
