@@ -61,5 +61,6 @@ class TableNet(nnx.Module):
         self.head = nnx.Linear(128, outputs, rngs=rngs)
 
     def __call__(self, features: jax.Array) -> jax.Array:
-        hidden = nnx.relu(self.second(self.dropout(nnx.relu(self.first(features)))))
-        return self.head(hidden) * self.std + self.mean
+        hidden = nnx.relu(self.second(nnx.relu(self.first(features))))
+        # Only before the head: ahead of a ReLU, dropout shifts the mean output, and predictions shrink.
+        return self.head(self.dropout(hidden)) * self.std + self.mean
