@@ -5,6 +5,7 @@ import io
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -87,6 +88,12 @@ def test_a_row_of_empty_cells_keeps_its_place_among_new_inputs():
     assert rows == [2, 3, 5] and features.tolist() == [[-1, 1], [0, 0], [1, -1]]
     texts = RawReader(TextTable({"text": ["a", "b"], "label": [0, 1]}, valid_size=0).preprocessing)
     assert texts.read(Path(write("new.csv", zip(["text", "a", "", "b"]))))[0] == ["a", "", "b"]
+
+
+def test_a_numeric_table_is_parsed_once():
+    write("t.csv", [("x", "label"), *((i / 8, i % 2) for i in range(10))])
+    with mock.patch("chardet.detect", return_value={"encoding": "utf-8"}) as detect:
+        assert open_data("t.csv").root == "t.csv" and detect.call_count == 1
 
 
 def test_sentences_beside_other_columns_must_be_chosen_or_ignored():

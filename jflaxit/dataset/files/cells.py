@@ -1,5 +1,6 @@
 """Numbers and dates in cells, as people and spreadsheets write them."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -11,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from jflaxit.dataset.files.packed import PackedColumn, plain_numbers
 from jflaxit.dataset.files.table import Column, Table
 from jflaxit.errors import DataError
 
@@ -27,6 +29,7 @@ _DIGITS = {
     ",": re.compile(r"(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?"),
 }
 _THOUSANDS = re.compile(r"\.\d{3}\b")
+_PLAIN_COMMA, _NOT_THOUSANDS = re.compile(r"-?[0-9]+(,[0-9]+)?"), re.compile(r",(?!\d{3}\b)")
 _CELLS_FOR_MARK = 200
 # Endings that multiply, so that a number without one is on another scale.
 _MULTIPLES = ("k", "K", "M", "B", "bn", "mn")
@@ -48,6 +51,7 @@ class _Quantity(NamedTuple):
         return float(f"{'-' * self.negative}{digits}{self.exponent}")
 
 
+@functools.lru_cache(4096)  # A wide table's columns share their values.
 def _quantity(cell: str) -> _Quantity | None:
     match = len(cell) < 100 and _QUANTITY.fullmatch(
         unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
@@ -60,7 +64,10 @@ def _quantity(cell: str) -> _Quantity | None:
 
 
 def _typed_numbers(table: Table, name: Column) -> np.ndarray | None:
+    """The values of a column that needs no look at its single cells."""
     column = table.columns[table.position(name)]
+    if isinstance(column, PackedColumn):  # Between other separators, a point may group thousands.
+        return plain_numbers(column) if table.separator == "," or "." not in column.text else None
     return (
         column.astype(np.float64) if isinstance(column, np.ndarray) and column.dtype.kind in "fiu" else None
     )
@@ -96,7 +103,7 @@ def read_numbers(
     `had_commas` says that the column had decimal commas in training, which counts where nothing else does.
     """
     values = _typed_numbers(table, name)
-    if values is None:
+    if values is None or (table.separator and (decimal == "," or unit)):
         values = _parse(table, name, unit, decimal, advice, had_commas)
     if len(huge := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)):
         raise table.error(huge[0], name, f"{values[huge[0]]} is too large. Correct it or leave it empty.")
@@ -119,11 +126,11 @@ def _parse(
     may_group = table.separator == ";" or (
         table.separator != "," and _THOUSANDS.search(text) and (_table_mark(table) or fallback) == ","
     )
-    if (decimal == "." or (decimal is None and not may_group)) and "_" not in text:
-        try:  # Plain numbers, ten times as fast.
-            return np.array(["nan" if cell in MISSING else cell for cell in cells], np.float64)
-        except ValueError:
-            pass
+    with suppress(ValueError):  # Plain numbers, ten times as fast.
+        if decimal != "." and not unit and "," in text and _has_plain_commas(cells, text):
+            return _floats(text.replace(",", ".").split("\n"))
+        if (decimal == "." or (decimal is None and not may_group)) and "_" not in text:
+            return _floats(cells)
     quantities = {}
     for cell in dict.fromkeys(cells):
         if cell not in MISSING:
@@ -146,6 +153,15 @@ def _parse(
             raise table.error(cells.index(cell), name, problem)
     known = {cell: quantity.value(mark or ".") for cell, quantity in quantities.items()}
     return np.array([known.get(cell, np.nan) for cell in cells])
+
+
+def _has_plain_commas(cells: list[str], text: str) -> bool:
+    """Whether all are gaps or like 12,5, and some comma cannot be one between thousands."""
+    return bool(_NOT_THOUSANDS.search(text)) and all(map(_PLAIN_COMMA.fullmatch, set(cells) - MISSING))
+
+
+def _floats(cells: list[str]) -> np.ndarray:
+    return np.array(["nan" if cell in MISSING else cell for cell in cells], np.float64)
 
 
 def _proven_mark(quantities: Iterable[_Quantity | None]) -> str | None:

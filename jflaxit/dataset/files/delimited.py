@@ -60,7 +60,7 @@ def read_lines(path: Path) -> list[str]:
     if encoding is None:
         raise DataError(f"{path} is not text in a known encoding. {advice}")
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(encoding).replace("\0", "")
     except UnicodeError as error:
         raise DataError(f"{path} holds damaged text ({error}). {advice}") from error
     if not text or text.isspace():
@@ -97,10 +97,9 @@ def find_layout(lines: list[str], names: Sequence[str]) -> Layout:
 
 
 def read_rows(
-    path: Path, lines: list[str], layout: Layout, keep_empty: bool
-) -> tuple[list[list[str]], list[int]]:
-    """The data rows, each of the header's width, and their numbers as a spreadsheet counts them."""
-    rows, numbers = [], []
+    path: Path, lines: list[str], layout: Layout, keep_empty: bool, numbers: list[int]
+) -> Iterator[list[str]]:
+    """The data rows, each of the header's width. `numbers` gets theirs, as a spreadsheet counts them."""
     for number, cells in enumerate(_records(lines, layout), layout.lines_above + 1):
         if cells is None:
             raise DataError(
@@ -118,9 +117,8 @@ def read_rows(
                 f"{len(cells)} cell(s) where the table has {layout.width}: {str(cells)[:200]}. Put quotes "
                 f"around a cell that holds {layout.separator!r}, and remove lines that are not data."
             )
-        rows.append(cells)
         numbers.append(number)
-    return rows, numbers
+        yield cells
 
 
 def _filled_width(cells: list[str]) -> int:

@@ -29,7 +29,9 @@ def _words(name: Column) -> str:
 def is_id(table: Table, name: Column) -> bool:
     """Whether its numbers are ids. The less its name says so, the more its cells have to."""
     words = _words(name)
-    if any(map(_FRACTION.search, table.text(name, slice(_CELLS_LOOKED_AT)))):
+    first = [cell for cell in table.text(name, slice(_CELLS_LOOKED_AT)) if cell not in MISSING]
+    repeats = 2 * len(set(first)) < len(first)  # Saves reading most columns whole.
+    if any(map(_FRACTION.search, first)) or (repeats and not _ID.fullmatch(words)):
         return False
     cells = table.text(name)
     distinct = set(cells)

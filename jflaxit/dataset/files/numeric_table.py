@@ -52,7 +52,8 @@ class NumericTable(TableDataset):
             raise ConfigError(f'decimal must be ".", "," or None, not {decimal!r}.')
         self.label, self.task, self._decimal, self._given_classes = label, task, decimal, class_names
         self._features, self._ignore, self._categorical = map(_as_list, (features, ignore, categorical))
-        root = table if isinstance(table, str | os.PathLike) else None
+        source = table.source if isinstance(table, Table) else table
+        root = source if isinstance(source, str | os.PathLike) else None
         super().__init__(table, valid, test, root, batch_size, valid_size=valid_size, **options)
 
     @property

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jflaxit.dataset.files.delimited import find_layout, name_key, read_lines, read_rows
+from jflaxit.dataset.files.packed import pack_columns
 from jflaxit.errors import ConfigError, DataError
 
 Column = str | int
@@ -30,7 +31,7 @@ class Table:
 
     source: str
     names: list[Column]
-    columns: Sequence[Any]  # A file's are tuples of text; a DataFrame's are arrays.
+    columns: Sequence[Any]  # A file's are `PackedColumn`s; a DataFrame's are arrays.
     row_numbers: Sequence[Any]
     separator: str | None = None
     #: The places of a DataFrame's columns of the type `category`.
@@ -65,9 +66,12 @@ class Table:
 
     def text(self, name: Column, rows: slice = slice(None)) -> list[str]:
         """A column's cells without the space around them. `NA`, `null` and `007` stay as they are."""
-        cells = self.columns[self.position(name)][rows]
+        column = self.columns[self.position(name)]
+        cells = column[rows]
         if self.separator is None:
             cells = map(_as_text, cells)
+        elif column.is_plain:
+            return cells
         return [unicodedata.normalize("NFC", cell.replace("\0", "").strip()) for cell in cells]
 
     def where(self, index: int, name: Column) -> str:
@@ -84,7 +88,9 @@ def read_table(table: Any, needed: Sequence[Column], *, keep_empty: bool = False
     `keep_empty` keeps a file's rows of empty cells, so that predictions line up with them. A blank line
     is never a row.
     """
-    if isinstance(table, str | os.PathLike):
+    if isinstance(table, Table):
+        result = table
+    elif isinstance(table, str | os.PathLike):
         result = _from_file(Path(table), [name for name in needed if isinstance(name, str)], keep_empty)
     elif isinstance(table, Mapping) or hasattr(table, "columns"):
         result = _from_frame(table)
@@ -105,20 +111,22 @@ def _from_file(path: Path, names: list[str], keep_empty: bool) -> Table:
     table = Table(str(path), header or list(range(layout.width)), [], [], layout.separator)
     for name in names:  # Before the rows, whose errors would mislead if this is not the header.
         table.position(name)
-    rows, table.row_numbers = read_rows(path, lines, layout, keep_empty)
-    table.columns = list(zip(*rows, strict=True))
-    if rows and _is_totals_row(rows):
-        raise DataError(f"{path}, row {table.row_numbers[-1]}: {rows[-1]} looks like totals. Remove the row.")
+    numbers: list[int] = []
+    table.columns = pack_columns(read_rows(path, lines, layout, keep_empty, numbers))
+    table.row_numbers = numbers
+    if numbers:
+        _refuse_totals(table)
     return table
 
 
-def _is_totals_row(rows: list[list[str]]) -> bool:
-    first, *others = rows[-1]
-    return (
-        name_key(first).rstrip(":") in _TOTALS
-        and not any(character.isalpha() for character in "".join(others))
-        and sum(row[0] == first for row in rows) == 1
-    )
+def _refuse_totals(table: Table) -> None:
+    firsts = table.columns[0][:]
+    if name_key(firsts[-1]).rstrip(":") in _TOTALS and firsts.count(firsts[-1]) == 1:
+        row = [column[-1:][0] for column in table.columns]
+        if not any(character.isalpha() for character in "".join(row[1:])):
+            raise DataError(
+                f"{table.source}, row {table.row_numbers[-1]}: {row} looks like totals. Remove the row."
+            )
 
 
 def _from_frame(frame: Any) -> Table:

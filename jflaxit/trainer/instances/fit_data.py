@@ -46,11 +46,14 @@ def open_data(path: StrPath, **options: Any) -> FileDataset:
         raise MissingDataError(f"There is no file or folder {os.path.abspath(path)}. Check the path.")
     kind: Any = ImageFolder
     if not os.path.isdir(path):
-        kind, column = _kind_of_table(path, options)
+        table = _read(path, options.get("label", "label"))
+        kind, column = _kind_of_table(table, options)
         options |= column
     description, allowed = _KINDS[kind]
     if unused := sorted(options.keys() - allowed - {"valid_size"}):
         raise ConfigError(f"{path} is read as {description}, to which {unused[0]}= does not apply.")
+    if kind is NumericTable and "features" not in options:  # The label alone finds its header, too.
+        return kind(table, **options)
     if not issubclass(kind, ImageDataset):
         return kind(path, **options)
     sides = _PRETRAINED_SIDES if options.pop("pretrained", None) else _SIDES
@@ -66,13 +69,16 @@ def open_data(path: StrPath, **options: Any) -> FileDataset:
     return kind(path, size=size, augment=[RandomFlip()] * flip + [RandomShift(size // 16)], **options)
 
 
-def _kind_of_table(path: StrPath, options: dict[str, Any]) -> tuple[type, dict[str, Column]]:
-    label = options.get("label", "label")
+def _read(path: StrPath, label: Column) -> Table:
     try:
-        table = read_table(path, [label])
+        return read_table(path, [label])
     except MissingColumnError as error:
         advice = "Name the one to predict with label=. Without a header, give positions (with --no-header)."
         raise DataError(f"{error.args[0]} {advice}") from error
+
+
+def _kind_of_table(table: Table, options: dict[str, Any]) -> tuple[type, dict[str, Column]]:
+    path, label = table.source, options.get("label", "label")
     if "image" in options or "text" in options:
         return ImageTable if "image" in options else TextTable, {}
     left_out = {table.position(name) for name in [label, *options.get("ignore", ())]}

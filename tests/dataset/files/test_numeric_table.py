@@ -8,6 +8,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from jflaxit.dataset import NumericTable
 from jflaxit.dataset.files import load_preprocessor
+from jflaxit.dataset.files.packed import pack_columns, plain_numbers
 from jflaxit.errors import ConfigError, DataError
 
 
@@ -317,3 +318,13 @@ def test_labels_that_would_train_the_wrong_thing_are_refused(labels, message):
 @pytest.mark.parametrize("names", [[f"Class {i}" for i in range(25)], [f"E{7 * i}" for i in range(25)]])
 def test_numbered_classes_and_codes_are_classes(names):
     assert NumericTable({"x": np.arange(100) / 8, "label": names * 4}).num_class == 25
+
+
+@given(st.lists(st.text("0123456789.e+-", max_size=5), min_size=1, max_size=4))
+def test_numbers_read_a_column_at_once_are_those_of_python(cells):
+    try:
+        expected = [float(cell) for cell in cells]
+    except ValueError:
+        expected = None
+    found = plain_numbers(*pack_columns([cell] for cell in cells))
+    assert (None if found is None else found.tolist()) == expected
