@@ -56,6 +56,10 @@ def _replay(lines: bytes, earlier: dict[str, str]) -> dict[str, str]:
     return entries
 
 
+def is_logdir(folder: str | os.PathLike) -> bool:
+    return os.path.isdir(os.path.join(folder, _BOOKKEEPING))
+
+
 class RunFolder:
     """A logdir, with a record on disk of everything that a run put there.
 
@@ -197,6 +201,10 @@ class RunFolder:
 
     def _read(self) -> bytes:
         return self._manifest.read_bytes() if self._manifest.exists() else b""
+
+    def written(self) -> set[str]:
+        """The paths inside it that runs have made."""
+        return set(self._entries())
 
     def _entries(self) -> dict[str, str]:
         """The owner of each recorded path. Only what the manifest gained since the last look is parsed."""

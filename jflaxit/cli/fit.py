@@ -11,7 +11,7 @@ from jflaxit.cli.report import one_line_reports, report_validation
 
 Name = str | None
 Names = list[str] | None
-_COLUMNS = ("label", "text", "image", "ignore", "categorical")
+_COLUMNS = ("label", "text", "image", "features", "ignore", "categorical")
 
 
 def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -34,6 +34,7 @@ def fit(
     no_header: Annotated[bool, _option("Tables", "Columns are positions, from 0.", "--no-header")] = False,
     class_names: Annotated[Names, _option("Tables", "A class. Repeat it to list them all.")] = None,
     task: Annotated[Name, _option("Numeric tables", "classification or regression.")] = None,
+    features: Annotated[Names, _option("Numeric tables", "Use only this column. Repeatable.")] = None,
     ignore: Annotated[Names, _option("Numeric tables", "A column to leave out. Repeatable.")] = None,
     categorical: Annotated[Names, _option("Numeric tables", "A column of categories. Repeatable.")] = None,
     decimal: Annotated[Name, _option("Numeric tables", "The decimal mark, where it is unclear.")] = None,

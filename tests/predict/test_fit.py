@@ -111,6 +111,7 @@ def test_sentences_beside_other_columns_must_be_chosen_or_ignored():
         ("fit nothing.csv", "no file or folder"),
         ("fit texts.csv", "no column 'label'. Its columns are ['review', 'mood']. Name the one to predict"),
         ("fit texts.csv --label mood --text body", "no column 'body'"),
+        ("fit texts.csv --label mood --features review", "to which --features does not apply"),
         ("fit texts.csv --label mood --pretrained", "table of texts, to which --pretrained does not apply"),
         ("fit . --backbone vgg", "resnet50"),
         ("predict log texts.csv", "no logdir or predictor"),

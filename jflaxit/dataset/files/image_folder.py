@@ -14,21 +14,9 @@ from jflaxit.errors import DataError
 
 # What lies beside a dataset's classes: annotations, notes, code and weights.
 _NOT_SAMPLES = (
-    *(".txt", ".md", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".mat"),
-    *(
-        ".html",
-        ".log",
-        ".py",
-        ".ipynb",
-        ".sh",
-        ".safetensors",
-        ".pt",
-        ".pth",
-        ".db",
-        ".ini",
-        "readme",
-        "license",
-    ),
+    *(".txt", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".mat", ".db"),
+    *(".md", ".html", ".log", ".ini", "readme", "license"),
+    *(".py", ".ipynb", ".sh", ".safetensors", ".pt", ".pth"),
 )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from jflaxit.errors import ConfigError, DataError, MissingDataError
-from jflaxit.logdir import _BOOKKEEPING, RunFolder
+from jflaxit.logdir import RunFolder, is_logdir
 
 StrPath = str | os.PathLike[str]
 Size = int | Sequence[int]
@@ -33,15 +33,11 @@ def visible_entries(folder: StrPath) -> list[os.DirEntry[str]]:
     if not os.path.isdir(folder):
         raise MissingDataError(f"There is no folder {os.path.abspath(folder)}. Check the path.")
     unwanted = _SYSTEM_FOLDERS
-    if _is_logdir(folder):  # The data's own folder may have been given as the logdir.
-        unwanted = unwanted | RunFolder(folder)._entries().keys()
+    if is_logdir(folder):  # The data's own folder may have been given as the logdir.
+        unwanted = unwanted | RunFolder(folder).written()
     with os.scandir(folder) as entries:
         kept = [e for e in entries if not e.name.startswith(".") and e.name not in unwanted]
-    return sorted((e for e in kept if not (e.is_dir() and _is_logdir(e))), key=lambda entry: entry.name)
-
-
-def _is_logdir(folder: StrPath) -> bool:
-    return os.path.isdir(os.path.join(folder, _BOOKKEEPING))
+    return sorted((e for e in kept if not (e.is_dir() and is_logdir(e))), key=lambda entry: entry.name)
 
 
 def walk_files(folder: StrPath, _above: frozenset[str] = frozenset()) -> Iterator[str]:
