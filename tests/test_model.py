@@ -219,6 +219,16 @@ def test_a_linen_module_carries_its_state_in_eval_mode():
     assert [net(X), net(X)] == [2, 3]
 
 
+def test_a_linen_module_that_asks_what_is_mutable_is_told_its_mode():
+    class Asking(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            return linen.BatchNorm(use_running_average=not self.is_mutable_collection("batch_stats"))(x)
+
+    net = model(Asking(), example_input=X).eval()
+    np.testing.assert_allclose(net(X)[:2], net(X[:2]), atol=1e-6)
+
+
 def test_layers_stacked_for_scan_are_initialized_as_single_ones():
     stack = nnx.vmap(lambda key: nnx.Linear(64, 64, rngs=nnx.Rngs(key)))(
         jax.random.split(jax.random.key(0), 6)

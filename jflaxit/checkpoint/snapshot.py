@@ -101,6 +101,7 @@ def settings_of(parts: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
     for name, part in parts.items():
         if isinstance(part, Optimizer):
             places |= {f"{name}/rate": (part.rate, "value"), f"{name}/lr_decay": (part, "lr_decay")}
+            places[f"{name}/positions"] = (part, "_positions")
             continue
         if not isinstance(part, Model):
             public = [key for key, value in vars(part).items() if key[0] != "_" and isinstance(value, _PLAIN)]

@@ -1,12 +1,14 @@
 """DataLoadersFactory: a run's training, validation and test splits, and their loaders."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import jax
+import numpy as np
 
 from jflaxit.checks import checked_count
 from jflaxit.dataset import copies
@@ -31,6 +33,12 @@ _LOADER_INPUTS = frozenset(
 _LOADERS = frozenset(f"loader_{split}" for split in SPLITS)
 
 Augment = Callable[[Any, jax.Array], Any]
+
+
+def _some_targets(source: Indexed, rows: np.ndarray) -> Any:
+    """Of arrays, whose rows may since have been shuffled."""
+    rows = rows[:32] if source.rows is None else source.rows[rows[:32]]
+    return jax.tree.leaves(source.dataset.take_batch(rows))[-1] if source.in_memory else ()
 
 
 class _PerSplit:
@@ -70,6 +78,8 @@ class DataLoadersFactory(ABC):
     _held_out: int | None = None
     #: A token for the latest assignment to each name since the factory was built.
     _assignments: Mapping[str, object] = {}
+    #: Those that it has built itself.
+    _own_loaders: Mapping[str, Any] = {}
 
     def __init__(
         self,
@@ -166,7 +176,7 @@ class DataLoadersFactory(ABC):
             len(source), valid_size, self.seed, class_labels(source), copies.in_source(source)
         )
         self.dataset_train, self.dataset_valid = Subset(train, kept), Subset(valid, held)
-        self._held_out = checksum_of(held)
+        self._held_out = checksum_of(held, _some_targets(source, held))
 
     def build_loaders(self) -> None:
         """Make a loader for each split. Only the training split is shuffled and augmented."""
@@ -222,6 +232,10 @@ class DataLoadersFactory(ABC):
                 value = DataLoader(value, batch_size=None, seed=self.seed, channels_last=self.channels_last)
             if self._built:
                 self._assignments = {**self._assignments, name: object()}
+            else:
+                self._own_loaders = {**self._own_loaders, name: value}
+        if name == "augment" and isinstance(value, list):
+            value = tuple(value)  # The loaders would not notice an edit in place.
         if not self._built or (name not in _LOADER_INPUTS and name != "valid_size"):
             super().__setattr__(name, value)
             return
@@ -238,9 +252,7 @@ class DataLoadersFactory(ABC):
             vars(self).clear()
             vars(self).update(before)
             raise
-        self._assignments = {k: v for k, v in self._assignments.items() if k not in _LOADERS} | {
-            name: object()
-        }
+        self._assignments = {**self._assignments, name: object()}
         self._built = True
 
     def _nsteps(self, split: str) -> int | None:
@@ -263,7 +275,9 @@ class DataLoadersFactory(ABC):
     @property
     def _meaning(self) -> dict[str, Any]:
         """What trained weights rely on, by the words for it in an error."""
-        return {"classes": self.class_names and list(map(str, self.class_names))}
+        classes = self.class_names and list(map(str, self.class_names))
+        steps = re.sub(r" at 0x\w+", "", repr(Compose(self.augment).fixed_steps))
+        return {"classes": classes, "fixed augmentations": steps}
 
     @property
     def configure(self) -> dict[str, Any]:

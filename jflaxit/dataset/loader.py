@@ -21,8 +21,10 @@ from jflaxit.dataset.sources import Batches, Indexed
 from jflaxit.dataset.workers import Workers
 from jflaxit.errors import CheckpointError, ConfigError, DataError
 
-#: Where a new loader starts. A run sets it, or a loader that is made in each epoch would repeat the first.
-first_epoch: ContextVar[int] = ContextVar("first_epoch", default=0)
+#: The epoch of the run under way. A loader that is made in each of them would otherwise repeat the first.
+run_epoch: ContextVar[int | None] = ContextVar("run_epoch", default=None)
+# Further passes within one epoch of a run are numbered this far apart, so that none repeats a later epoch.
+_PASSES_APART = 100_000
 
 
 class DataLoader:
@@ -84,7 +86,7 @@ class DataLoader:
         self._dataset = dataset.dataset if dataset is self.source else dataset
         self._options, self._workers = options, Workers()
         backends.check_pairing(backend, self.source, num_workers, options)
-        self.seek(first_epoch.get())
+        self._join_run()
 
     @property
     def dataset(self) -> Any:
@@ -104,6 +106,11 @@ class DataLoader:
     def set_epoch(self, epoch: int) -> None:
         """PyTorch's name for `seek(epoch)`."""
         self.seek(epoch)
+
+    def _join_run(self) -> None:
+        epoch = run_epoch.get()
+        self._stride = 1 if epoch is None else _PASSES_APART
+        self.seek(epoch or 0)
 
     def _succeed(self, earlier: DataLoader | None) -> DataLoader:
         """Go on with the epochs of the loader that this one replaces."""
@@ -148,7 +155,7 @@ class DataLoader:
 
     def _next_plan(self) -> Plan:
         epoch, start = self._position = self._next
-        self._next = (epoch + 1, 0)
+        self._next = (epoch + self._stride, 0)
         return replace(self._plan(), epoch=epoch, start=start)
 
     def _plan(self) -> Plan:
@@ -183,7 +190,7 @@ class DataLoader:
             raise DataError(
                 f"Epoch {plan.epoch} has no batch: the dataset {cause if plan.drop_last else 'is empty'}."
             )
-        self._position = (plan.epoch + 1, 0)
+        self._position = (plan.epoch + self._stride, 0)
 
     def _read(self, plan: Plan) -> Batches:
         source = self.source

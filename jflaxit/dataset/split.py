@@ -33,8 +33,11 @@ def split_indices(
     return np.sort(order[count:]), np.sort(order[:count])
 
 
-def checksum_of(indices: np.ndarray) -> int:
-    return zlib.crc32(indices.astype("<i8"))
+def checksum_of(indices: np.ndarray, values: Any = ()) -> int:
+    """Of the values only the first few count, and not their last digits, in which machines differ."""
+    first = np.ravel(values)[:64]
+    shown = [f"{value:.3g}" for value in first.tolist()] if first.dtype.kind in "biuf" else []
+    return zlib.crc32(str(shown).encode(), zlib.crc32(indices.astype("<i8")))
 
 
 def _filling(room: int, groups: np.ndarray, sizes: np.ndarray) -> list[int]:

@@ -3,10 +3,14 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 import jax
 from flax import linen, nnx
+from flax.errors import ModifyScopeVariableError
 
 # The arguments by which Linen modules are told their mode, and the value each has in training.
 _MODE_ARGUMENTS = {
@@ -58,22 +62,28 @@ class LinenModule(nnx.Module):
             for name in path[:-1]:
                 level = level.setdefault(name, {})
             level[path[-1]] = self._variable(path).get_value()
-        mutable = [collection for collection in variables if collection != "params"]
         # Linen takes any stream that it is not given, such as "dropout", from "params".
-        output, updated = self.linen.clone(**self._mode_fields()).apply(
-            variables,
-            *args,
-            method=method,
-            rngs={"params": self.rngs(), "dropout": self.rngs()},
-            mutable=mutable,
-            **{**self._mode(method, args), **kwargs},
+        rngs, module = (
+            {"params": self.rngs(), "dropout": self.rngs()},
+            self.linen.clone(**self._mode_fields()),
         )
+        arguments = self._mode(method, args) | kwargs
+        *attempts, last = self._mutable_in_turn(variables.keys() - {"params"})
+        apply = partial(module.apply, variables, *args, method=method, rngs=rngs, **arguments)
+        for mutable in attempts:
+            with suppress(ModifyScopeVariableError):
+                return self._keep(*apply(mutable=mutable))
+        return self._keep(*apply(mutable=last))
+
+    def _mutable_in_turn(self, collections: set[str]) -> list[list[str]]:
+        """A module may take its mode from what is mutable, so in evaluation only what it insists on is."""
+        cautious = [[], sorted(collections - {"batch_stats"})] if self.deterministic and collections else []
+        return [*cautious, sorted(collections)]
+
+    def _keep(self, output: Any, updated: Mapping[str, Any]) -> Any:
         for collection, path in self.located:
-            if collection in mutable and not (self.deterministic and collection == "batch_stats"):
-                value = updated[collection]
-                for name in path:
-                    value = value[name]
-                self._variable(path).set_value(value)
+            if collection in updated and not (self.deterministic and collection == "batch_stats"):
+                self._variable(path).set_value(reduce(getitem, path, updated[collection]))
         return output
 
     def _variable(self, path: tuple[str, ...]) -> nnx.Variable:

@@ -1,5 +1,6 @@
 """`Optimizer`: an update rule on some parameters, with its learning rate and what changes that."""
 
+import ast
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -75,7 +76,7 @@ class Optimizer:
         self._schedule = lr if callable(lr) else None
         #: The rate or, with a schedule, the factor on it. A step takes it as an argument.
         self.rate = Cell(1.0 if callable(lr) else _checked_number("lr", lr))
-        self.first_rate = self.rate.value
+        self.first_rate = None if callable(lr) else self.rate.value
         self._clip_norm = None if clip_norm is None else _checked_number("clip_norm", clip_norm, zero=False)
         self._clip_value = (
             None if clip_value is None else _checked_number("clip_value", clip_value, zero=False)
@@ -101,7 +102,8 @@ class Optimizer:
         self.claim_averages()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if type(self) is Optimizer and "averages" in vars(self) and name != "lr" and name not in vars(self):
+        is_known = name in vars(self) or name in vars(Optimizer)
+        if type(self) is Optimizer and "averages" in vars(self) and not is_known:
             raise ConfigError(
                 f"Setting opt.{name} would have no effect. Only lr and its decay can change; for anything "
                 "else, build a new Optimizer."
@@ -169,6 +171,16 @@ class Optimizer:
                 '_change_lr, use position_type="step", or pass an Optax schedule as lr.'
             )
 
+    @property
+    def _positions(self) -> str:
+        """Where the rate changes, as a plain value for a checkpoint."""
+        resets = {int(position): float(rate) for position, rate in self.lr_reset.items()}
+        return repr((self.position_type, checked_positions("decay_position", self.decay_position), resets))
+
+    @_positions.setter
+    def _positions(self, text: str) -> None:
+        self.position_type, self.decay_position, self.lr_reset = ast.literal_eval(text)
+
     def reach(self, position_type: str, position: int) -> None:
         """Apply the reset or decay that is due now that this epoch or step has finished."""
         if position_type != self.position_type:
@@ -198,15 +210,18 @@ class Optimizer:
 
     @property
     def rule(self) -> dict[str, Any]:
-        """What decides its updates, apart from the rate and its decay factor."""
-        positions = {"positions": (self.position_type, self.decay_position, self.lr_reset)}
-        return self._arguments | self._outline | self._scheduled_rates | positions
+        """What decides its updates, apart from the rate and its decay."""
+        return self._arguments | self._outline | self._scheduled_rates
 
     @cached_property
     def _scheduled_rates(self) -> dict[str, str]:
         if (schedule := self._schedule) is None:
             return {}
-        return {"schedule": " ".join(f"{float(schedule(jnp.int32(4**power))):.3g}" for power in range(10))}
+        return {
+            "lr after 1, 4, 16, ... updates": " ".join(
+                f"{float(schedule(jnp.int32(4**power))):.3g}" for power in range(10)
+            )
+        }
 
     @property
     def _arguments(self) -> dict[str, Any]:

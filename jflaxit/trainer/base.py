@@ -243,8 +243,6 @@ class SupTrainer(Stages):
     def _evaluate(self, loader: Any, observer: Observer | None = None) -> Metrics | None:
         if loader is None or type(self).valid_step is SupTrainer.valid_step:
             return None
-        if self._run.is_live and "Valid" in self._run.evaluations:
-            self._run.state.attributes.require_replacements(validating=True)
         between = self._run.stop_if_nothing_is_lost
         return evaluate(self._engine, self._report_valid_step, loader, between, observer)
 

@@ -130,6 +130,8 @@ class Stages(Settings, Watched, metaclass=TrainerType):
                 result = stage()
         finally:
             inner = run.evaluations.pop(tag)
+        if tag == "Valid" and run.is_live:
+            run.state.attributes.require_replacements(validating=True)  # The stage itself may make them.
         if logs and (metrics := (result if isinstance(result, Mapping) else inner) or written[tag]):
             run.log_results(tag, metrics, written[tag] or {}, inner is None and written[tag] is not None)
         if tag == "Valid" and run.is_live:

@@ -1,13 +1,17 @@
 """Data that a run changes as it goes, and data that has changed by the time of a resume."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 from jflaxit.dataset import DataLoader, DataLoadersFactory, NumericTable
+from jflaxit.dataset.augment import Rescale
 from jflaxit.errors import CheckpointError
-from tests.helpers import Classifier, blobs, classifier, ctrl_c_at
+from jflaxit.trainer.run.same_data import descriptions_of
+from tests.helpers import Classifier, Convolutional, blobs, classifier, ctrl_c_at
 
 pytestmark = pytest.mark.filterwarnings("ignore:The run had changed")
 
@@ -42,6 +46,55 @@ def test_a_new_setting_goes_on_with_the_next_epoch():
     for _ in range(3):
         changed.batch_size = 8
         np.testing.assert_array_equal(*(next(iter(each.loader_train))[0] for each in (plain, changed)))
+
+
+def test_no_pass_over_a_small_set_repeats_one_of_another_epoch(tmp_path):
+    orders = []
+
+    def pass_three_times(trainer):
+        orders.extend(next(iter(trainer.labelled))[0].tobytes() for _ in range(3))
+
+    trainer = classifier(tmp_path, changing(pass_three_times), 3)
+    trainer.labelled = DataLoader(blobs(), batch_size=24, shuffle=True)
+    trainer.train()
+    assert len(set(orders)) == 9
+
+
+def test_a_loader_that_was_put_back_is_not_owed(tmp_path):
+    def borrow(trainer):
+        kept, trainer.datasets.loader_train = trainer.datasets.loader_train, DataLoader(blobs())
+        trainer.datasets.loader_train = kept
+
+    classifier(tmp_path, changing(borrow), 1).train()
+    assert len(classifier(tmp_path).train(resume=True)["Train"]["CEP"]) == 2
+
+
+def test_a_finished_run_is_not_tested_or_exported_with_the_scaling_that_it_had_replaced(tmp_path):
+    def rescale(trainer):
+        trainer.datasets.augment = [Rescale(2.0)]
+
+    def trainer_with(*augment):
+        images = np.random.default_rng(0).random((8, 8, 4, 1), np.float32), blobs(8)[1]
+        samples = DataLoadersFactory.from_datasets(images, images, augment=list(augment))
+        return classifier(tmp_path, changing(rescale), 1, Convolutional(), samples)
+
+    history = trainer_with().train()
+    for use in (lambda trainer: trainer.train(resume=True), Classifier.load_best):
+        with pytest.raises(CheckpointError, match="differs in its fixed augmentations"):
+            use(trainer_with())
+    assert trainer_with(Rescale(2.0)).train(resume=True) == history
+    with pytest.raises(AttributeError):
+        trainer_with().datasets.augment.append(Rescale(2.0))
+
+
+def test_shuffled_arrays_do_not_pass_for_the_same_split():
+    inputs = blobs()[0]
+    splits = (
+        DataLoadersFactory.from_datasets((x, x[:, 0]), valid_size=8)
+        for x in (inputs, inputs[::-1], inputs + 0)
+    )
+    first, shuffled, same = (descriptions_of(SimpleNamespace(datasets=each)) for each in splits)
+    assert first == same != shuffled
 
 
 def test_a_set_that_grows_is_resumed_in_mid_epoch(tmp_path):

@@ -1,5 +1,6 @@
 """What a run replaces and no checkpoint can hold: a resume never trains without it."""
 
+import itertools
 from functools import partial
 
 import jax.numpy as jnp
@@ -153,12 +154,9 @@ def test_a_run_that_builds_its_optimizer_in_each_epoch_is_resumed(tmp_path):
     assert resume("parts", 3) == resume("whole", 3)
 
 
-@pytest.mark.parametrize(
-    "later",
-    [{"lr": optax.linear_schedule(0.05, 0, 20)}, {"lr": 0.05, "lr_decay": 0.5, "decay_position": [3]}],
-    ids=["schedule", "decay"],
-)
-def test_a_replacement_with_another_course_of_rates_must_be_built_and_keeps_its_rate(tmp_path, later):
+def test_a_replacement_with_a_schedule_must_be_built_and_keeps_its_rate(tmp_path):
+    later = {"lr": optax.linear_schedule(0.05, 0, 20)}
+
     class Switching(Classifier):
         def _change_lr(self):
             super()._change_lr()
@@ -183,3 +181,24 @@ def test_a_replacement_with_only_another_rate_is_resumed_from_either(tmp_path, b
     resumed = classifier(tmp_path, epochs=3, opt={"lr": built_with})
     resumed.train(resume=True)
     assert resumed.opt.lr == 0.001
+
+
+def test_new_positions_of_decay_are_resumed(tmp_path):
+    def reschedule(trainer):
+        if trainer.current_epoch == 2:
+            trainer.opt.decay_position, trainer.opt.lr_decay, trainer.opt.lr_reset = [4], 0.5, {3: 0.3}
+
+    resume = runs(tmp_path, Classifier, reschedule, "_change_lr")
+    resume("parts", 2)
+    assert resume("parts", 5) == resume("whole", 5)
+
+
+def test_an_iterator_on_the_trainer_is_named_as_lost(tmp_path):
+    def resume():
+        trainer = classifier(tmp_path, epochs=1)
+        trainer.unlabelled = itertools.cycle(DataLoader(blobs()))
+        trainer.train(resume=True)
+
+    resume()
+    with pytest.warns(match="changed self.unlabelled, which"):
+        resume()

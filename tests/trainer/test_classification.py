@@ -206,5 +206,13 @@ def test_time_major_batches_count_by_their_samples(tmp_path, library):
     )
 
 
+def test_labels_come_from_a_get_data_from_batch_that_is_set_on_the_trainer(tmp_path):
+    trainer = classifier(tmp_path)
+    original = trainer.get_data_from_batch
+    trainer.get_data_from_batch = lambda batch, device: (original(batch, device)[0], 0 * batch[1] + 2)
+    trainer.train_epoch()
+    assert set(trainer.labels.tolist()) == {2}
+
+
 def test_a_dict_with_packed_labels_counts_by_its_inputs():
     assert Batch({"image": np.zeros((8, 4)), "labels": np.zeros(37)}).samples == 8

@@ -44,10 +44,12 @@ class FileDataset(DataLoadersFactory):
 
     @cached_property
     def _encoding(self) -> dict[str, int]:
-        """A checksum of each part of the preprocessor but an image's size, to which no weight is tied."""
+        """A checksum of each part of the preprocessor but its augmentations, which can be replaced."""
         text = json.dumps(self.preprocessing["settings"])
         parts = json.loads(text, parse_float=lambda x: f"{float(x):.6g}")  # Machines round means differently.
-        return {name: zlib.crc32(json.dumps(part).encode()) for name, part in parts.items() if name != "size"}
+        return {
+            name: zlib.crc32(json.dumps(part).encode()) for name, part in parts.items() if name != "steps"
+        }
 
     def _hold_out(
         self,

@@ -37,6 +37,11 @@ def _holds_large_data(appearance: Any) -> bool:
     return isinstance(appearance, list | tuple) and any(map(_holds_large_data, appearance))
 
 
+def _is_iterator(value: Any) -> bool:
+    """Such as `itertools.cycle(loader)`, which moves on unseen. One of the user's own class is saved."""
+    return isinstance(value, Iterator) and not hasattr(value, "__dict__")
+
+
 class Attributes:
     """Saves what is declared or has changed since the run began. The rest is the constructor's to set."""
 
@@ -110,7 +115,8 @@ class Attributes:
         }
         for name, (data, part) in data_parts_of(self._trainer).items():
             # Any setting gives the factory new loaders, so only an assigned one counts.
-            found[name] = data._assignments.get(part) if part.startswith("loader") else getattr(data, part)
+            value = getattr(data, part)
+            found[name] = None if value is data._own_loaders.get(part) else value
         return found
 
     def _replaced(self, now: dict[str, Any]) -> set[str]:
@@ -147,7 +153,8 @@ class Attributes:
                 if name in self._changed or not is_large:
                     values[name] = encode(getattr(trainer, name), arrays, self._is_users)
         failed = {name for name in self._changed if now.get(name) is not None} - values.keys()
-        unsaved = (self._replaced(now) | failed) - {*trainer.checkpoint_attributes}
+        iterators = {name for name in now if _is_iterator(getattr(trainer, name))}
+        unsaved = (self._replaced(now) | failed | iterators) - {*trainer.checkpoint_attributes}
         self._lost |= unsaved
         read = trainer._engine.read_in_training
         self._needed = {

@@ -48,6 +48,12 @@ class Best:
     #: The `nepochs` of the run that gave up waiting. Asking for more epochs renews the patience.
     gave_up_at: int | None = None
 
+    @property
+    def summary(self) -> str:
+        if self.epoch is None:
+            return f"{self.metric} was NaN in every epoch, as it is if any one batch divides 0 by 0"
+        return f"{self.metric} was best at epoch {self.epoch}, with {self.score}"
+
     def must_stop(self, trainer: Any) -> bool:
         if self.gave_up_at is not None and trainer.nepochs > self.gave_up_at:
             self.stale, self.gave_up_at = 0, None

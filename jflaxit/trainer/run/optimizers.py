@@ -15,8 +15,13 @@ def _design_of(opt: Optimizer) -> Design:
     return [str(opt.rule), opt.first_rate]
 
 
+def _in_words(design: Design) -> str:
+    rule, rate = design
+    return rule if rate is None else f"{rule} with lr={rate}"
+
+
 def _can_stand_in(present: Design, first: Design, later: Design) -> bool:
-    """The first optimizer will do if the later one has only another rate, which a checkpoint holds."""
+    """The first optimizer will do if the later one differs only in what a checkpoint holds: its rates."""
     return present == later or (present == first and first[0] == later[0])
 
 
@@ -46,10 +51,10 @@ class ReplacedOptimizers:
 
     def require_replacements(self) -> None:
         for name in self._stale:
-            (rule, rate), found = self._saved[name]
+            later, found = self._saved[name]
             if (opt := find(self._trainer, Optimizer).get(name)) and opt is found():
                 raise CheckpointError(
-                    f"The run had replaced self.{name} by {rule} with lr={rate}, but it is {opt.rule} with "
-                    f"lr={opt.first_rate} now. Build the later optimizer before resuming."
+                    f"The run had replaced self.{name} by {_in_words(later)}, but it is "
+                    f"{_in_words(_design_of(opt))} now. Build the later optimizer before resuming."
                 )
         self._stale = set()

@@ -6,7 +6,7 @@ from typing import Any
 
 from jflaxit.checkpoint.store import name_for
 from jflaxit.dataset import DataLoader, DataLoadersFactory
-from jflaxit.dataset.loader import first_epoch
+from jflaxit.dataset.loader import run_epoch
 from jflaxit.errors import CheckpointError
 from jflaxit.model import Model
 from jflaxit.model.weights import point_parts
@@ -43,20 +43,20 @@ class Run(Session):
             return False
         if (best := self.state.best).must_stop(trainer):
             if self.journal.progress:
-                print(f"Stopping early: {best.metric} was best at epoch {best.epoch}, with {best.score}.")
+                print(f"Stopping early: {best.summary}.")
             return False
         trainer.current_epoch = position.epochs_done + 1
         if self._midway is None:
             position.batches_done, self.journal.totals = 0, {}
         self._first_step, self._results = trainer.step - position.batches_done, {}
         self._has_looped = False
-        first_epoch.set(position.epochs_done)
+        run_epoch.set(position.epochs_done)
         loaders: list[Any] = list(find(trainer, DataLoader).values())
         for data in find(trainer, DataLoadersFactory).values():
             loaders += [data.loader_train, data.loader_valid, data.loader_test]
         for loader in loaders:
             if isinstance(loader, DataLoader):
-                loader.seek(position.epochs_done)
+                loader._join_run()
         if self.journal.progress:
             self.journal.progress.start_epoch(
                 trainer.current_epoch,

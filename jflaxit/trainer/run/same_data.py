@@ -8,6 +8,8 @@ from jflaxit.errors import CheckpointError
 from jflaxit.trainer.parts import find
 
 _SPLIT = "samples held out for validation"
+# Further epochs may adapt the weights to these. A test or a predictor must have those of the last.
+_ADJUSTABLE = ("size", "fixed augmentations")
 
 
 def descriptions_of(trainer: Any) -> dict[str, dict[str, Any]]:
@@ -18,16 +20,15 @@ def descriptions_of(trainer: Any) -> dict[str, dict[str, Any]]:
 def require_same_data(trainer: Any, snapshot: Snapshot, source: str, *, will_train: bool) -> None:
     """Other classes or words would mislabel, and another split would validate on trained samples."""
     for name, now in descriptions_of(trainer).items():
-        if f"{name}.dataset_train" in snapshot.state.get("lost", ()):
+        if will_train and f"{name}.dataset_train" in snapshot.state.get("lost", ()):
             continue  # The run has yet to replace it again.
         then = snapshot.state.get("data", {}).get(name, {})
-        known = [
-            key for key in now if None not in (now[key], then.get(key)) and (will_train or key != _SPLIT)
-        ]
+        free = _ADJUSTABLE if will_train else (_SPLIT,)
+        known = [key for key in now if key not in free and None not in (now[key], then.get(key))]
         if changed := [key for key in known if now[key] != then[key]]:
             raise CheckpointError(
                 f"{source} is from other data than self.{name}, which differs in its {', '.join(changed)}. "
-                "Restore the data and its options as they were, or start anew with overwrite=True. To "
+                "Give it the data and options that the run had then, or start anew with overwrite=True. To "
                 "predict on new data, use the run's predictor, which keeps its own preprocessing."
             )
 

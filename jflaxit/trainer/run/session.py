@@ -8,7 +8,7 @@ from typing import Any
 
 from jflaxit.checkpoint import Snapshot
 from jflaxit.checkpoint.snapshot import load_arrays, with_present_averages
-from jflaxit.dataset.loader import first_epoch
+from jflaxit.dataset.loader import run_epoch
 from jflaxit.distributed import Team
 from jflaxit.errors import CheckpointError, ConfigError, DataError, DivergedError, JflaxitError
 from jflaxit.logdir import BEGUN, ENDED
@@ -65,7 +65,7 @@ class Session:
         with self._interrupts.deferred(), ExitStack() as held:
             is_new = self._open(resume, overwrite, held)
             held.callback(self.folder.close)
-            held.enter_context(first_epoch.set(self.state.position.epochs_done))
+            held.enter_context(run_epoch.set(self.state.position.epochs_done))
             if not self.is_quiet and not self.team.rank:
                 self.journal.progress = Progress(self._trainer.nepochs)
                 held.callback(self.journal.progress.close)
@@ -144,7 +144,10 @@ class Session:
                 "A resume would replace the weights that load_best() has loaded. To go on from those, resume "
                 "first; then call load_best(), raise nepochs and call train()."
             )
-        require_same_data(self._trainer, snapshot, source, will_train=True)
+        is_over = position["epochs_done"] >= nepochs or Best(**snapshot.state["best"]).must_stop(
+            self._trainer
+        )
+        require_same_data(self._trainer, snapshot, source, will_train=not is_over)
         self.state.restore(snapshot, source)
 
     def note_point(self, is_best: bool = False) -> None:
@@ -243,9 +246,8 @@ class Session:
                 "Leave out monitor= to load that one."
             )
         if (name := best.checkpoint) is None:
-            raise CheckpointError(
-                f"{store.folder} has no best epoch. Train first, with monitor= naming a validation metric."
-            )
+            cause = best.summary if best.metric else "Train first, with monitor= naming a validation metric"
+            raise CheckpointError(f"{store.folder} has no best epoch. {cause}.")
         models, saved, source = (
             models_of(self._trainer),
             store.read(name),

@@ -48,7 +48,7 @@ class ClassificationTrainer(SupSingleModelTrainer):
     def _noting_labels(self, get_data: Callable, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Set and check `self.labels` whoever splits the batch, so that they are never those of another."""
         data = get_data(*args, **kwargs)
-        if get_data.__func__ is not type(self).get_data_from_batch.__wrapped__:  # type: ignore[attr-defined]
+        if get_data.__func__ is not self.get_data_from_batch.__wrapped__:  # type: ignore[attr-defined]
             return data  # An override has called super(), and may still change the labels.
         if not isinstance(data, tuple | list) or len(data) not in (2, 3):
             raise HookError("get_data_from_batch must return (input, ground_truth), or those and labels.")

@@ -51,7 +51,13 @@ class FineTuneTrainer(ClassificationTrainer):
 
     def train_epoch(self) -> None:
         self._hold_statistics()
-        super().train_epoch()
+        try:
+            super().train_epoch()
+        finally:  # The network may go on to another trainer, which would take this for the user's `eval()`.
+            for path, layer in nnx.iter_modules(self.net.module):
+                if isinstance(layer, nnx.BatchNorm) and dotted(path) in self._held:
+                    layer.use_running_average = False
+            self._held = []
 
     def _hold_statistics(self) -> None:
         """A frozen BatchNorm must not learn through its statistics either. The user's own `eval()` stays."""
