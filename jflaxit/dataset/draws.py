@@ -7,6 +7,7 @@ dataset holds. Each is given a state of the loader's while the dataset runs, and
 import random
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -70,6 +71,12 @@ def _wrap(source: Any) -> _Generator:
     if isinstance(source, np.random.RandomState):
         return _legacy_numpy(source)
     return _python(source) if isinstance(source, random.Random) else _torch(source)
+
+
+def rewinder(held: Iterable[Any]) -> Callable[[], None]:
+    """A function that puts the global generators, and these, back to where they are now."""
+    draws = Draws(np.random.SeedSequence(0), held)
+    return partial(draws._restore, draws._states())
 
 
 class Draws:

@@ -15,11 +15,12 @@ from jflaxit.dataset import copies
 from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.collate import detach
+from jflaxit.dataset.draws import rewinder
 from jflaxit.dataset.frames import aligned
 from jflaxit.dataset.kinds import open_source
-from jflaxit.dataset.labels import class_labels, class_names_of
+from jflaxit.dataset.labels import check_class_ids, class_labels, class_names_of
 from jflaxit.dataset.loader import DataLoader, is_loader
-from jflaxit.dataset.parts import uses_torchvision
+from jflaxit.dataset.parts import held_generators, uses_torchvision
 from jflaxit.dataset.sources import Indexed, OneShot
 from jflaxit.dataset.split import checksum_of, split_indices
 from jflaxit.errors import ConfigError, DataError, import_extra
@@ -99,11 +100,12 @@ class DataLoadersFactory(ABC):
         self.seed, self.valid_size, self.augment, self.drop_last = seed, valid_size, augment, drop_last
         self.collate_fn, self.channels_last = collate_fn, channels_last
         self.build_transforms()
+        rewind = rewinder(held_generators(self) if valid_size else ())
         self.build_datasets()
         if self.class_names is None:
             self.class_names = class_names_of(self.dataset_train)
         if valid_size and not self._splits_itself and self.dataset_train is not None:
-            self._split_off_validation(valid_size)
+            self._split_off_validation(valid_size, rewind)
         self.build_loaders()
         self._built = True
 
@@ -152,7 +154,7 @@ class DataLoadersFactory(ABC):
     def build_datasets(self) -> None:
         """Set `dataset_train`, and `dataset_valid` and `dataset_test` where they exist."""
 
-    def _split_off_validation(self, valid_size: float) -> None:
+    def _split_off_validation(self, valid_size: float, rewind: Callable[[], None]) -> None:
         train = valid = self.dataset_train
         if self.dataset_valid is not None:
             raise ConfigError(
@@ -164,8 +166,15 @@ class DataLoadersFactory(ABC):
         if (transforms := self._own_transforms("train")) is not None:
             # The held-out samples come from a second copy, which has the validation transforms.
             self.train_transform_list = self.valid_transform_list
+            rewind()  # So that a random_split in it falls the same way.
             self.build_datasets()
             self.train_transform_list, valid = transforms, self.dataset_train
+            both: list[Any] = [source, open_source(valid, self.batch_size is None)]
+            if not np.array_equal(*(each.rows for each in both)):
+                raise ConfigError(
+                    "valid_size calls build_datasets twice, which has drawn two different splits, so they "
+                    "would overlap. Give its generator a seed."
+                )
         elif uses_torchvision(train) and source.draws_at_random():
             raise ConfigError(
                 "The dataset has random transforms, which its valid_size part would keep. Give those as "
@@ -194,6 +203,7 @@ class DataLoadersFactory(ABC):
 
     def _make_loader(self, split: str, dataset: Any) -> DataLoader:
         training = split == "train"
+        check_class_ids(self.dataset_train, dataset, split)
         chain = Compose(self.augment)
         # Other splits are not augmented, but must get the same size and scale.
         transform = (

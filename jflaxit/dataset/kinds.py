@@ -12,11 +12,14 @@ from jflaxit.dataset.arrays import Arrays, Subset
 from jflaxit.dataset.collate import is_a, is_pytree, refuse_if_not_plain
 from jflaxit.dataset.libraries import (
     GrainEpochs,
+    GrainStream,
     HuggingFaceRows,
     TfSamples,
+    grain_may_repeat,
     grain_stages,
     has_batch_stage,
     is_tf_data,
+    skips_after_reshuffling,
 )
 from jflaxit.dataset.parts import uses_torchvision
 from jflaxit.dataset.sources import Indexed, OneShot, Source, Stream
@@ -49,9 +52,10 @@ def open_source(
         channels_last = True
     if is_tf_data(dataset):
         return Stream(TfSamples(dataset), collate_fn, channels_last)
+    has_repeats = bool(grain_stages(dataset)) and grain_may_repeat(dataset, rows is not None)
     if is_a(dataset, "datasets", "IterableDataset") or _is_grain_stream(dataset):
-        return Stream(dataset, collate_fn, channels_last)
-    if grain_stages(dataset):
+        return Stream(GrainStream(dataset) if has_repeats else dataset, collate_fn, channels_last)
+    if has_repeats:
         dataset = GrainEpochs(dataset)
     elif is_a(dataset, "datasets", "Dataset") and not collate_fn and dataset.format["type"] != "custom":
         dataset = HuggingFaceRows(dataset)
@@ -87,6 +91,11 @@ def _refuse_misuse(dataset: Any, batched: bool, collate_fn: Callable | None) -> 
     if is_a(dataset, "datasets", "DatasetDict", "IterableDatasetDict"):
         raise DataError(
             f"This has the splits {list(dataset)}. Pass one, like dataset[{next(iter(dataset))!r}]."
+        )
+    if is_tf_data(dataset) and skips_after_reshuffling(dataset):
+        raise ConfigError(
+            "This pipeline is split by skip() after a shuffle() that is drawn anew at each pass, so training "
+            "would see the validation samples. Pass reshuffle_each_iteration=False to that shuffle()."
         )
     if batched or collate_fn:
         return

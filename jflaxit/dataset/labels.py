@@ -9,6 +9,7 @@ from jflaxit.dataset.arrays import Arrays
 from jflaxit.dataset.collate import is_a, target_of
 from jflaxit.dataset.libraries import HuggingFaceRows
 from jflaxit.dataset.sources import Indexed
+from jflaxit.errors import DataError
 
 
 def class_names_of(dataset: Any) -> list[str] | None:
@@ -19,6 +20,17 @@ def class_names_of(dataset: Any) -> list[str] | None:
         return list(dataset.features[column].names)
     names = getattr(dataset, "classes", None)
     return [str(name) for name in names] if isinstance(names, list | tuple) else None
+
+
+def check_class_ids(train: Any, other: Any, split: str) -> None:
+    """torchvision numbers each folder's classes by themselves, so a missing one shifts the others."""
+    ids = {name: number for number, name in enumerate(class_names_of(train) or ())}
+    for number, name in enumerate(class_names_of(other) or ()):
+        if ids.get(name, number) != number:
+            raise DataError(
+                f"The class {name!r} is {ids[name]} in training but {number} in the {split} split. Give both "
+                "the same classes, or read the folders with jflaxit.dataset.ImageFolder."
+            )
 
 
 def _class_column(dataset: Any) -> str | None:

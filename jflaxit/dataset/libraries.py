@@ -1,5 +1,6 @@
 """What is particular to the datasets of Hugging Face, tf.data and Grain. None of them is imported here."""
 
+import copy
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from jflaxit.dataset.collate import is_a, map_fields, uneven_shapes
 from jflaxit.dataset.narrowing import FLOAT32_EXACT
-from jflaxit.errors import DataError
+from jflaxit.errors import ConfigError, DataError
 
 _TF_CHUNK_BYTES = 2**20
 
@@ -65,6 +66,14 @@ def has_batch_stage(dataset: Any) -> bool:
     return "Unbatch" not in stage and ("Batch" in stage or any(map(has_batch_stage, dataset._inputs())))
 
 
+def skips_after_reshuffling(dataset: Any, has_skipped: bool = False) -> bool:
+    """Of a `tf.data.Dataset`: whether it is one side of a split that is drawn anew at each pass."""
+    if has_skipped and getattr(dataset, "_reshuffle_each_iteration", False):
+        return True
+    has_skipped = has_skipped or "Skip" in type(dataset).__name__
+    return any(skips_after_reshuffling(each, has_skipped) for each in dataset._inputs())
+
+
 class TfSamples:
     """The elements of a `tf.data.Dataset` as NumPy arrays."""
 
@@ -98,6 +107,46 @@ def grain_stages(dataset: Any) -> list[str]:
     if not is_a(dataset, "grain", "MapDataset", "IterDataset"):
         return []
     return [type(dataset).__name__, *(stage for parent in dataset.parents for stage in grain_stages(parent))]
+
+
+def grain_may_repeat(dataset: Any, is_subset: bool) -> bool:
+    """Not if it is a part of a shuffled whole, since each repeat would put other samples in that part."""
+    stages = ["Slice"] * is_subset + grain_stages(dataset)
+    cut = next((place for place, stage in enumerate(stages) if stage.startswith("Slice")), len(stages))
+    if not any("Shuffle" in stage for stage in stages[cut:]):
+        return True
+    if any("RandomMap" in stage for stage in stages):
+        raise ConfigError(
+            "This Grain pipeline is split after shuffle(), so its random_map could draw anew only by mixing "
+            "the splits. Leave out that shuffle(), or slice the source before it."
+        )
+    return False
+
+
+class GrainStream:
+    """A Grain pipeline that is read as a stream, with each `MapDataset` in it at the epoch's repeat."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = self._present = dataset
+
+    def set_epoch(self, epoch: int) -> None:
+        self._present = _at_repeat(self._dataset, epoch) if epoch else self._dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._present)
+
+
+def _at_repeat(dataset: Any, number: int) -> Any:
+    if is_a(dataset, "grain", "MapDataset"):
+        length = len(dataset)
+        is_finite = 0 < length < sys.maxsize
+        return dataset.repeat()[number * length : (number + 1) * length] if is_finite else dataset
+    moved = copy.copy(dataset)
+    moved._parents = tuple(_at_repeat(parent, number) for parent in dataset.parents)
+    return moved
 
 
 class GrainEpochs:

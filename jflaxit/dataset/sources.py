@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jflaxit.dataset.collate import adopt, adopt_ready_batch, collate, detach, take_rows
-from jflaxit.dataset.draws import SAMPLES, Draws
+from jflaxit.dataset.collate import adopt, adopt_ready_batch, collate, detach, is_a, take_rows
+from jflaxit.dataset.draws import ORDER, SAMPLES, Draws, seed_sequence
 from jflaxit.dataset.parts import held_generators, parts_of
 from jflaxit.dataset.plan import Plan
 from jflaxit.errors import DataError
@@ -22,6 +22,18 @@ _REPLAYED_BATCHES = 16
 _END = object()
 
 
+def _set_epoch(part: Any, epoch: int) -> None:
+    """PyTorch's wrappers do not pass it on, to a `DistributedSampler` least of all."""
+    if hasattr(part, "set_epoch"):
+        part.set_epoch(epoch)
+    elif is_a(
+        part, "torch.utils.data", "DataLoader", "BatchSampler", "Subset", "ConcatDataset", "ChainDataset"
+    ):
+        held = [getattr(part, name, None) for name in ("dataset", "sampler", "batch_sampler")]
+        for each in [*held, *getattr(part, "datasets", ())]:
+            _set_epoch(each, epoch)
+
+
 @dataclass
 class Source:
     dataset: Any
@@ -31,9 +43,11 @@ class Source:
 
     def begin(self, epoch: int) -> None:
         """Get ready for an epoch. The user may have given the dataset other transforms since the last."""
-        if hasattr(self.dataset, "set_epoch"):
-            self.dataset.set_epoch(epoch)
+        _set_epoch(self.dataset, epoch)
         self.held = held_generators(self.dataset)
+        if epoch and hasattr(self.dataset, "on_epoch_end"):  # Where Keras's datasets shuffle.
+            with Draws(seed_sequence(0, ORDER, epoch), self.held):
+                self.dataset.on_epoch_end()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # In a worker, a generator at the top of a module is that process's own, not the copy that was sent.
@@ -104,12 +118,13 @@ class Indexed(Source):
         return self.assemble(task[1], plan, lambda indices: make(self._samples(indices)))
 
     def draws_at_random(self) -> bool:
-        """Whether reading the first sample does."""
+        """Whether reading a few samples does. Those of a concatenation may differ in that."""
         if self.by_batch or not len(self):
             return False
         with Draws(Plan(1).seeds(SAMPLES), held_generators(self.dataset)) as draws:
             before = draws.fingerprint()
-            self._samples(np.zeros(1, np.intp) if self.rows is None else self.rows[:1])
+            spread = np.linspace(0, len(self) - 1, 5).astype(np.intp)
+            self._samples(spread if self.rows is None else self.rows[spread])
             return draws.fingerprint() != before
 
     def try_for_threads(self, plan: Plan, task: tuple[int, np.ndarray]) -> tuple[Any, bool]:

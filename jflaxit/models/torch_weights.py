@@ -12,7 +12,7 @@ from flax import nnx
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from jflaxit.errors import CheckpointError, MissingDataError
+from jflaxit.errors import CheckpointError, ConfigError, MissingDataError
 
 _TORCH_NAMES = {
     "kernel": "weight",
@@ -55,6 +55,11 @@ def load_torch_weights(
     Raises:
         CheckpointError: A name or shape does not match. The module is then unchanged.
     """
+    if not isinstance(module, nnx.Module) or not isinstance(path, str | os.PathLike):
+        raise ConfigError(
+            "load_torch_weights takes a Flax module, such as net.module, and the path of a file from "
+            "safetensors.torch.save_file(model.state_dict(), path)."
+        )
     if not Path(path).is_file():
         raise MissingDataError(f"There is no weights file at {path}.")
     try:

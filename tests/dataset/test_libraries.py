@@ -185,3 +185,44 @@ def test_tf_data_batches_of_a_fixed_size_are_not_batched_again():
     with pytest.raises(ConfigError, match="batches already"):
         DataLoader(batched, batch_size=2)
     assert next(iter(DataLoader(batched.unbatch(), batch_size=2)))[0].shape == (2, 2)
+
+
+def two_epochs(loader):
+    return [np.concatenate(list(loader)).tolist() for _ in range(2)]
+
+
+def test_a_grain_stream_draws_anew_in_each_epoch():
+    import grain
+
+    noise = grain.MapDataset.range(4).random_map(lambda _, generator: generator.random(), seed=0)
+    for stream in (noise.filter(lambda _: True), noise.to_iter_dataset().map(lambda x: x)):
+        first, second = two_epochs(DataLoader(stream, batch_size=4))
+        assert first + second == list(noise.repeat(2))
+
+
+def test_the_parts_of_a_shuffled_pipeline_never_mix():
+    import grain
+    import tensorflow as tf
+
+    shuffled = grain.MapDataset.range(20).shuffle(seed=0)
+    for splits in ({"train": shuffled, "valid_size": 5}, {"train": shuffled[:15], "valid": shuffled[15:]}):
+        data = DataLoadersFactory.from_datasets(**splits)
+        trained, validated = (
+            set(np.ravel(two_epochs(each))) for each in (data.loader_train, data.loader_valid)
+        )
+        assert (len(trained), len(validated), trained & validated) == (15, 5, set())
+    with pytest.raises(ConfigError, match="split after shuffle"):
+        DataLoader(shuffled[:15].random_map(lambda x, _: x, seed=0))
+    with pytest.raises(ConfigError, match="reshuffle_each_iteration=False"):
+        DataLoader(tf.data.Dataset.range(20).shuffle(20).skip(5).map(abs))
+    assert (
+        len(DataLoader(tf.data.Dataset.range(20).shuffle(20, reshuffle_each_iteration=False).skip(5))) == 15
+    )
+
+
+def test_a_distributed_sampler_gets_the_epoch():
+    from torch.utils import data
+
+    sampler = data.DistributedSampler(range(12), 1, 0)
+    first, second = two_epochs(DataLoader(data.DataLoader(range(12), 4, sampler=sampler)))
+    assert first != second == list(sampler)

@@ -224,5 +224,10 @@ def test_valid_size_refuses_a_ready_dataset_with_random_transforms(root):
         return DataLoadersFactory.from_datasets(datasets.FashionMNIST(root, transform=chain), valid_size=100)
 
     assert len(split(transforms.CenterCrop(20)).dataset_valid) == 100
+    plain, flipped = (
+        datasets.FakeData(8, transform=step) for step in (None, transforms.RandomHorizontalFlip())
+    )
+    with pytest.raises(ConfigError, match="random transforms"):
+        DataLoadersFactory.from_datasets(plain + flipped, valid_size=4)
     with pytest.raises(ConfigError, match="random transforms"):
         split(transforms.RandomHorizontalFlip())

@@ -106,7 +106,8 @@ class FeatureEncoder:
         if not blocks:
             raise DataError(f"{table.source} has no column to learn from beside the label. {report}")
         if left_out:
-            warnings.warn(f"{table.source}: left out of the features: {report}.", stacklevel=2)
+            advice = "To choose them yourself, pass features=."
+            warnings.warn(f"{table.source}: left out of the features: {report}. {advice}", stacklevel=2)
         return np.hstack(blocks)
 
     def _values(self, table: Table, column: dict[str, Any]) -> np.ndarray:

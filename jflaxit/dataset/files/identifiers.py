@@ -7,19 +7,18 @@ from jflaxit.dataset.files.labels import mostly_differ
 from jflaxit.dataset.files.table import Column, Table
 
 # Each is matched against a name's words, in lower case with a space between them.
-_ID = re.compile(r"(.* )?(id|uuid|guid)|id .*|index|unnamed \d+|row ?number")
-_MAYBE_ID = re.compile(
-    r"(.* )?(index|idx|no|nr|num|number|#|row|key|serial|sn|sno)"
-    r"|(?!(.* )?(\w*paid|aid|bid|acid|grid|lipid|fluid|liquid|solid|covid|valid)$).*id"
+_ID = re.compile(r"(.* )?(id|uuid|guid)|id (?!(mm|cm|in|inch)$).*|index|unnamed \d+|row ?number")
+_THING = (
+    "(user|customer|client|member|patient|subject|student|employee|candidate|person|passenger|account|order"
+    "|invoice|transaction|ticket|loan|trip|product|item|sample|record|case|row|serial|entry|obs|observation)"
 )
-_TIME = re.compile(
-    r"(.* )?(time|date|year|quarter|month|week|day|hour|minute|second|period|step|epoch).*|t|age"
-)
-_WHOLE = re.compile(r"(\d{1,18})(\.0+)?")
+# Not "Reynolds number" or "Madrid".
+_MAYBE_ID = re.compile(rf"(.* )?(idx|no|nr|#|key|sn|sno|{_THING} ?(id|index|num|number)?)|num|number")
+_TIME = re.compile(r"(.* )?(year|quarter|month|week|day|hour|step|epoch)( .*)?")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
 # Of a column's cells. Real files have a few doubled rows, and gaps where rows were deleted.
 _NEARLY_ALL = 0.9
-_FEW_ROWS, _MOST_GROUPS, _CELLS_LOOKED_AT = 20, 100, 200
+_MOST_GROUPS, _CELLS_LOOKED_AT = 100, 200
 
 
 def _words(name: Column) -> str:
@@ -29,9 +28,10 @@ def _words(name: Column) -> str:
 def is_id(table: Table, name: Column) -> bool:
     """Whether its numbers are ids. The less its name says so, the more its cells have to."""
     words = _words(name)
+    if not (_ID.fullmatch(words) or _MAYBE_ID.fullmatch(words)):
+        return False
     first = [cell for cell in table.text(name, slice(_CELLS_LOOKED_AT)) if cell not in MISSING]
-    repeats = 2 * len(set(first)) < len(first)  # Saves reading most columns whole.
-    if any(map(_FRACTION.search, first)) or (repeats and not _ID.fullmatch(words)):
+    if any(map(_FRACTION.search, first)):
         return False
     cells = table.text(name)
     distinct = set(cells)
@@ -40,14 +40,7 @@ def is_id(table: Table, name: Column) -> bool:
     are_unique = len(distinct) >= max(2, _NEARLY_ALL * (len(cells) - gaps))
     if _ID.fullmatch(words):  # A few that repeat, as shops do, say something about a row.
         return are_unique or mostly_differ(cells) or len(distinct) > _MOST_GROUPS
-    if not are_unique or _TIME.fullmatch(words):
-        return False
-    if _MAYBE_ID.fullmatch(words):
-        return True
-    numbers = [int(match[1]) for match in map(_WHOLE.fullmatch, distinct) if match]
-    # Alone beside the label, a count from 0 or 1 is the x of a curve.
-    may_count = len(table.names) > 2 and len(numbers) == len(distinct) > _FEW_ROWS
-    return may_count and min(numbers) <= 1 and len(numbers) >= _NEARLY_ALL * max(numbers)
+    return are_unique and not _TIME.fullmatch(words)
 
 
 def is_identifier(table: Table, name: Column) -> bool:

@@ -12,12 +12,22 @@ from jflaxit.dataset.files.labels import sorted_classes, spelling_key, unknown_c
 from jflaxit.dataset.files.layout import all_images, image_folders, loose_images, split_folders, unwrapped
 from jflaxit.errors import DataError
 
-# What lies beside a dataset's classes: annotations, notes, code and weights.
-_NOT_SAMPLES = (
-    *(".txt", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".mat", ".db"),
-    *(".md", ".html", ".log", ".ini", "readme", "license"),
-    *(".py", ".ipynb", ".sh", ".safetensors", ".pt", ".pth"),
+# Pictures that are not read: from scanners, cameras and phones, and downloads without a suffix.
+_OTHER_PICTURES = (
+    ".dcm",
+    ".nii",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+    ".dng",
+    ".heic",
+    ".heif",
+    ".svg",
+    ".psd",
+    ".exr",
 )
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 
 
 class ImageFolder(ImageDataset):
@@ -97,10 +107,17 @@ def _class_folders(folder: str) -> dict[str, str]:
     return classes
 
 
+def _is_other_picture(path: str) -> bool:
+    if suffix := os.path.splitext(path)[1].lower():
+        return suffix in _OTHER_PICTURES
+    with open(path, "rb") as file:
+        return file.read(4).startswith(_SIGNATURES)
+
+
 def _check_imageless(folder: str) -> None:
     """A class whose files are all of another format must not just vanish."""
     files = list(walk_files(folder))
-    if unread := [path for path in files if not path.lower().endswith(_NOT_SAMPLES)]:
+    if unread := list(filter(_is_other_picture, files[:100])):
         raise DataError(
             f"{folder} holds no image of a known type, but files such as {os.path.basename(unread[0])}. "
             "If it is a class, save them as JPEG or PNG. If not, move it away."

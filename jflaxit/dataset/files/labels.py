@@ -77,7 +77,10 @@ def find_classes(table: Table, column: Column, given: Sequence[object] | None) -
     words = [name for name in counts if not _NUMBER.fullmatch(name)]
     if len(words) == 1 and len(counts) > 2 and counts[words[0]] * 10 <= len(labels):
         raise slip(words[0], "is not a number, as all others are. Correct it or remove the row.")
-    are_amounts = _are_amounts_in_words(counts) if words else any("." in name for name in counts)
+    hardly_repeat = 5 * len(counts) > len(labels)
+    are_amounts = (
+        hardly_repeat and _are_amounts_in_words(counts) if words else any("." in name for name in counts)
+    )
     if mostly_differ(labels) or (len(counts) > MOST_NUMBERED_CLASSES and are_amounts):
         problem = (
             "texts that look like amounts or names. Write amounts as plain numbers, or group them"

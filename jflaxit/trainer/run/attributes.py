@@ -153,7 +153,7 @@ class Attributes:
                 if name in self._changed or not is_large:
                     values[name] = encode(getattr(trainer, name), arrays, self._is_users)
         failed = {name for name in self._changed if now.get(name) is not None} - values.keys()
-        iterators = {name for name in now if _is_iterator(getattr(trainer, name))}
+        iterators = {name for name in now if trainer.step and _is_iterator(getattr(trainer, name))}
         unsaved = (self._replaced(now) | failed | iterators) - {*trainer.checkpoint_attributes}
         self._lost |= unsaved
         read = trainer._engine.read_in_training

@@ -252,7 +252,6 @@ def test_the_plots_of_a_run_are_not_data(pets, paint, logdir):
     [
         (["cat/1.png"], "only the class 'cat'"),
         (["cat/1.png", "Cat./1.png"], "both 'Cat.' and 'cat'"),
-        (["cat/1.png", "dog/1.png", "fox/1.pdf"], "fox holds no image of a known type.* 1.pdf"),
     ],
 )
 def test_class_folders_that_look_like_a_slip_are_refused(tmp_path, paint, files, message):
@@ -260,6 +259,14 @@ def test_class_folders_that_look_like_a_slip_are_refused(tmp_path, paint, files,
         paint(name)
     with pytest.raises(DataError, match=message):
         ImageFolder(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["1.dcm", "download"])
+def test_a_class_of_pictures_that_are_not_read_does_not_vanish(pets, name):
+    (pets / "fox").mkdir()
+    (pets / "fox" / name).write_bytes(b"\x89PNG")
+    with pytest.raises(DataError, match=f"fox holds no image of a known type.* {name}"):
+        ImageFolder(pets)
 
 
 def test_a_folder_of_annotations_is_no_class(pets):

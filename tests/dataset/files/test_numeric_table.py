@@ -265,6 +265,7 @@ def test_an_id_is_left_out_however_untidy(name, cells):
         ("day", range(60)),
         ("week_no", range(60)),
         ("built", range(1960, 2020)),
+        *((name, range(60)) for name in ("temperature", "Madrid", "Reynolds number", "ID (mm)")),
         ("amount_paid", range(500, 680, 3)),
         ("shop_id", [1, 2, 3] * 20),
         ("price index", np.arange(60) / 8),
@@ -328,3 +329,8 @@ def test_numbers_read_a_column_at_once_are_those_of_python(cells):
         expected = None
     found = plain_numbers(*pack_columns([cell] for cell in cells))
     assert (None if found is None else found.tolist()) == expected
+
+
+def test_codes_with_a_space_that_repeat_are_classes():
+    labels = [f"DRG {100 + 37 * i}" for i in range(25)] * 6
+    assert NumericTable({"x": np.arange(150.0), "label": labels}).num_class == 25
