@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -16,6 +17,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The Hub's HTTP client fails on a timeout of over 24 days, which is a common way to say "never".
 if int(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 0) > 86_400:
     os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
+# Tracing makes so many objects that collecting them at Python's usual pace takes a tenth of the suite's time.
+gc.set_threshold(100_000)
 
 
 def pytest_configure(config):

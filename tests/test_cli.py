@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -24,7 +25,9 @@ print("imported:", *(name for name in ("jax", "torch", "tensorflow") if name in 
 
 def jflaxit(*arguments, cwd):
     command = [sys.executable, "-c", CHECK_IMPORTS, *arguments]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True)
+    # A convolutional network trains for longer than it compiles, so it gets optimized code.
+    environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=True)
 
 
 @pytest.mark.extended
