@@ -8,21 +8,18 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import numpy as np
 
 from jflaxit.checks import checked_count
-from jflaxit.dataset import copies
 from jflaxit.dataset.arrays import Subset
 from jflaxit.dataset.augment import Compose
 from jflaxit.dataset.collate import detach
 from jflaxit.dataset.draws import rewinder
 from jflaxit.dataset.frames import aligned
-from jflaxit.dataset.kinds import open_source
-from jflaxit.dataset.labels import check_class_ids, class_labels, class_names_of
+from jflaxit.dataset.holdout import split_off_validation
+from jflaxit.dataset.labels import check_class_ids, class_names_of
 from jflaxit.dataset.loader import DataLoader, is_loader
-from jflaxit.dataset.parts import held_generators, uses_torchvision
-from jflaxit.dataset.sources import Indexed, OneShot
-from jflaxit.dataset.split import checksum_of, split_indices
+from jflaxit.dataset.parts import held_generators
+from jflaxit.dataset.sources import OneShot
 from jflaxit.errors import ConfigError, DataError, import_extra
 
 SPLITS = ("train", "valid", "test")
@@ -34,12 +31,6 @@ _LOADER_INPUTS = frozenset(
 _LOADERS = frozenset(f"loader_{split}" for split in SPLITS)
 
 Augment = Callable[[Any, jax.Array], Any]
-
-
-def _some_targets(source: Indexed, rows: np.ndarray) -> Any:
-    """Of arrays, whose rows may since have been shuffled."""
-    rows = rows[:32] if source.rows is None else source.rows[rows[:32]]
-    return jax.tree.leaves(source.dataset.take_batch(rows))[-1] if source.in_memory else ()
 
 
 class _PerSplit:
@@ -105,7 +96,7 @@ class DataLoadersFactory(ABC):
         if self.class_names is None:
             self.class_names = class_names_of(self.dataset_train)
         if valid_size and not self._splits_itself and self.dataset_train is not None:
-            self._split_off_validation(valid_size, rewind)
+            split_off_validation(self, valid_size, rewind)
         self.build_loaders()
         self._built = True
 
@@ -153,39 +144,6 @@ class DataLoadersFactory(ABC):
     @abstractmethod
     def build_datasets(self) -> None:
         """Set `dataset_train`, and `dataset_valid` and `dataset_test` where they exist."""
-
-    def _split_off_validation(self, valid_size: float, rewind: Callable[[], None]) -> None:
-        train = valid = self.dataset_train
-        if self.dataset_valid is not None:
-            raise ConfigError(
-                "Both a validation set and valid_size are given. Drop one, or make that set the test split."
-            )
-        source = open_source(train, self.batch_size is None)
-        if not isinstance(source, Indexed):
-            raise ConfigError("valid_size cannot split a stream. Give a validation set of its own.")
-        if (transforms := self._own_transforms("train")) is not None:
-            # The held-out samples come from a second copy, which has the validation transforms.
-            self.train_transform_list = self.valid_transform_list
-            rewind()  # So that a random_split in it falls the same way.
-            self.build_datasets()
-            self.train_transform_list, valid = transforms, self.dataset_train
-            both: list[Any] = [source, open_source(valid, self.batch_size is None)]
-            if not np.array_equal(*(each.rows for each in both)):
-                raise ConfigError(
-                    "valid_size calls build_datasets twice, which has drawn two different splits, so they "
-                    "would overlap. Give its generator a seed."
-                )
-        elif uses_torchvision(train) and source.draws_at_random():
-            raise ConfigError(
-                "The dataset has random transforms, which its valid_size part would keep. Give those as "
-                "augment= instead; or build it a second time without them, and pass two disjoint "
-                "torch.utils.data.Subset as the training and validation sets."
-            )
-        kept, held = split_indices(
-            len(source), valid_size, self.seed, class_labels(source), copies.in_source(source)
-        )
-        self.dataset_train, self.dataset_valid = Subset(train, kept), Subset(valid, held)
-        self._held_out = checksum_of(held, _some_targets(source, held))
 
     def build_loaders(self) -> None:
         """Make a loader for each split. Only the training split is shuffled and augmented."""
@@ -285,7 +243,7 @@ class DataLoadersFactory(ABC):
     @property
     def _meaning(self) -> dict[str, Any]:
         """What trained weights rely on, by the words for it in an error."""
-        classes = self.class_names and list(map(str, self.class_names))
+        classes = None if self.class_names is None else list(map(str, self.class_names))
         steps = re.sub(r" at 0x\w+", "", repr(Compose(self.augment).fixed_steps))
         return {"classes": classes, "fixed augmentations": steps}
 

@@ -10,13 +10,10 @@ import numpy as np
 
 from jflaxit.dataset.arrays import Arrays, Subset
 from jflaxit.dataset.collate import is_a, is_pytree, refuse_if_not_plain
+from jflaxit.dataset.grain_pipelines import GrainEpochs, GrainStream, grain_may_repeat, grain_stages
 from jflaxit.dataset.libraries import (
-    GrainEpochs,
-    GrainStream,
     HuggingFaceRows,
     TfSamples,
-    grain_may_repeat,
-    grain_stages,
     has_batch_stage,
     is_tf_data,
     skips_after_reshuffling,

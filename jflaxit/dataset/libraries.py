@@ -1,6 +1,5 @@
-"""What is particular to the datasets of Hugging Face, tf.data and Grain. None of them is imported here."""
+"""What is particular to the datasets of Hugging Face and tf.data. Neither is imported here."""
 
-import copy
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from jflaxit.dataset.collate import is_a, map_fields, uneven_shapes
 from jflaxit.dataset.narrowing import FLOAT32_EXACT
-from jflaxit.errors import ConfigError, DataError
+from jflaxit.errors import DataError
 
 _TF_CHUNK_BYTES = 2**20
 
@@ -99,68 +98,3 @@ class TfSamples:
         for chunk in self.dataset.batch(size).as_numpy_iterator():
             columns, structure = jax.tree.flatten(chunk)
             yield from (jax.tree.unflatten(structure, row) for row in zip(*columns, strict=True))
-
-
-def grain_stages(dataset: Any) -> list[str]:
-    """The class names of a Grain pipeline's stages. Empty for anything else."""
-
-    if not is_a(dataset, "grain", "MapDataset", "IterDataset"):
-        return []
-    return [type(dataset).__name__, *(stage for parent in dataset.parents for stage in grain_stages(parent))]
-
-
-def grain_may_repeat(dataset: Any, is_subset: bool) -> bool:
-    """Not if it is a part of a shuffled whole, since each repeat would put other samples in that part."""
-    stages = ["Slice"] * is_subset + grain_stages(dataset)
-    cut = next((place for place, stage in enumerate(stages) if stage.startswith("Slice")), len(stages))
-    if not any("Shuffle" in stage for stage in stages[cut:]):
-        return True
-    if any("RandomMap" in stage for stage in stages):
-        raise ConfigError(
-            "This Grain pipeline is split after shuffle(), so its random_map could draw anew only by mixing "
-            "the splits. Leave out that shuffle(), or slice the source before it."
-        )
-    return False
-
-
-class GrainStream:
-    """A Grain pipeline that is read as a stream, with each `MapDataset` in it at the epoch's repeat."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._dataset = self._present = dataset
-
-    def set_epoch(self, epoch: int) -> None:
-        self._present = _at_repeat(self._dataset, epoch) if epoch else self._dataset
-
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._present)
-
-
-def _at_repeat(dataset: Any, number: int) -> Any:
-    if is_a(dataset, "grain", "MapDataset"):
-        length = len(dataset)
-        is_finite = 0 < length < sys.maxsize
-        return dataset.repeat()[number * length : (number + 1) * length] if is_finite else dataset
-    moved = copy.copy(dataset)
-    moved._parents = tuple(_at_repeat(parent, number) for parent in dataset.parents)
-    return moved
-
-
-class GrainEpochs:
-    """A Grain `MapDataset`. Its shuffles and random maps draw anew in each repeat, which is our epoch."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._length, self._offset = len(dataset), 0
-        self._repeated = dataset.repeat() if self._length else dataset
-
-    def set_epoch(self, epoch: int) -> None:
-        self._offset = epoch * self._length
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, index: int) -> Any:
-        return self._repeated[self._offset + index]

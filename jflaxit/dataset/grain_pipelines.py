@@ -1,0 +1,74 @@
+"""Grain's pipelines, whose repeats are the loader's epochs. Grain is not imported here."""
+
+import copy
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from jflaxit.dataset.collate import is_a
+from jflaxit.errors import ConfigError
+
+
+def grain_stages(dataset: Any) -> list[str]:
+    """The class names of a Grain pipeline's stages. Empty for anything else."""
+
+    if not is_a(dataset, "grain", "MapDataset", "IterDataset"):
+        return []
+    return [type(dataset).__name__, *(stage for parent in dataset.parents for stage in grain_stages(parent))]
+
+
+def grain_may_repeat(dataset: Any, is_subset: bool) -> bool:
+    """Not if it is a part of a shuffled whole, since each repeat would put other samples in that part."""
+    stages = ["Slice"] * is_subset + grain_stages(dataset)
+    cut = next((place for place, stage in enumerate(stages) if stage.startswith("Slice")), len(stages))
+    if not any("Shuffle" in stage for stage in stages[cut:]):
+        return True
+    if any("RandomMap" in stage for stage in stages):
+        raise ConfigError(
+            "This Grain pipeline is split after shuffle(), so its random_map could draw anew only by mixing "
+            "the splits. Leave out that shuffle(), or slice the source before it."
+        )
+    return False
+
+
+class GrainStream:
+    """A Grain pipeline that is read as a stream, with each `MapDataset` in it at the epoch's repeat."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = self._present = dataset
+
+    def set_epoch(self, epoch: int) -> None:
+        self._present = _at_repeat(self._dataset, epoch) if epoch else self._dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._present)
+
+
+def _at_repeat(dataset: Any, number: int) -> Any:
+    if is_a(dataset, "grain", "MapDataset"):
+        length = len(dataset)
+        is_finite = 0 < length < sys.maxsize
+        return dataset.repeat()[number * length : (number + 1) * length] if is_finite else dataset
+    moved = copy.copy(dataset)
+    moved._parents = tuple(_at_repeat(parent, number) for parent in dataset.parents)
+    return moved
+
+
+class GrainEpochs:
+    """A Grain `MapDataset`. Its shuffles and random maps draw anew in each repeat, which is our epoch."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._length, self._offset = len(dataset), 0
+        self._repeated = dataset.repeat() if self._length else dataset
+
+    def set_epoch(self, epoch: int) -> None:
+        self._offset = epoch * self._length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Any:
+        return self._repeated[self._offset + index]

@@ -1,0 +1,57 @@
+"""Give a factory the validation set that its `valid_size` asks for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jflaxit.dataset import copies
+from jflaxit.dataset.arrays import Subset
+from jflaxit.dataset.kinds import open_source
+from jflaxit.dataset.labels import class_labels
+from jflaxit.dataset.parts import uses_torchvision
+from jflaxit.dataset.sources import Indexed
+from jflaxit.dataset.split import checksum_of, split_indices
+from jflaxit.errors import ConfigError
+
+
+def split_off_validation(data: Any, valid_size: float, rewind: Callable[[], None]) -> None:
+    """`rewind` puts the random generators back to where they were before `build_datasets`."""
+    train = valid = data.dataset_train
+    if data.dataset_valid is not None:
+        raise ConfigError(
+            "Both a validation set and valid_size are given. Drop one, or make that set the test split."
+        )
+    source = open_source(train, data.batch_size is None)
+    if not isinstance(source, Indexed):
+        raise ConfigError("valid_size cannot split a stream. Give a validation set of its own.")
+    if (transforms := data._own_transforms("train")) is not None:
+        # The held-out samples come from a second copy, which has the validation transforms.
+        data.train_transform_list = data.valid_transform_list
+        rewind()  # So that a random_split in it falls the same way.
+        data.build_datasets()
+        data.train_transform_list, valid = transforms, data.dataset_train
+        both: list[Any] = [source, open_source(valid, data.batch_size is None)]
+        if not np.array_equal(*(each.rows for each in both)):
+            raise ConfigError(
+                "valid_size calls build_datasets twice, which has drawn two different splits, so they "
+                "would overlap. Give its generator a seed."
+            )
+    elif uses_torchvision(train) and source.draws_at_random():
+        raise ConfigError(
+            "The dataset has random transforms, which its valid_size part would keep. Give those as "
+            "augment= instead; or build it a second time without them, and pass two disjoint "
+            "torch.utils.data.Subset as the training and validation sets."
+        )
+    kept, held = split_indices(
+        len(source), valid_size, data.seed, class_labels(source), copies.in_source(source)
+    )
+    data.dataset_train, data.dataset_valid = Subset(train, kept), Subset(valid, held)
+    data._held_out = checksum_of(held, _some_targets(source, held))
+
+
+def _some_targets(source: Indexed, rows: np.ndarray) -> Any:
+    """Of arrays, whose rows may since have been shuffled."""
+    rows = rows[:32] if source.rows is None else source.rows[rows[:32]]
+    return jax.tree.leaves(source.dataset.take_batch(rows))[-1] if source.in_memory else ()
