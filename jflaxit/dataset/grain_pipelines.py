@@ -17,16 +17,29 @@ def grain_stages(dataset: Any) -> list[str]:
     return [type(dataset).__name__, *(stage for parent in dataset.parents for stage in grain_stages(parent))]
 
 
+def _moves_samples(dataset: Any) -> bool:
+    """Whether each repeat has other samples in its positions."""
+    return any(stage.startswith(("Shuffle", "WindowShuffle", "Mix")) for stage in grain_stages(dataset))
+
+
+def _is_split_after_moving(dataset: Any) -> bool:
+    if type(dataset).__name__.startswith("Slice"):
+        (whole,) = dataset.parents
+        if len(dataset) < len(whole) < sys.maxsize and _moves_samples(whole):
+            return True
+    return any(map(_is_split_after_moving, dataset.parents))
+
+
 def grain_may_repeat(dataset: Any, is_subset: bool) -> bool:
     """Not if it is a part of a shuffled whole, since each repeat would put other samples in that part."""
-    stages = ["Slice"] * is_subset + grain_stages(dataset)
-    cut = next((place for place, stage in enumerate(stages) if stage.startswith("Slice")), len(stages))
-    if not any("Shuffle" in stage for stage in stages[cut:]):
+    stages = " ".join(grain_stages(dataset))
+    by_position = is_subset or ("Filter" in stages and "WithIndex" in stages)
+    if not (_is_split_after_moving(dataset) or (by_position and _moves_samples(dataset))):
         return True
-    if any("RandomMap" in stage for stage in stages):
+    if "RandomMap" in stages:
         raise ConfigError(
-            "This Grain pipeline is split after shuffle(), so its random_map could draw anew only by mixing "
-            "the splits. Leave out that shuffle(), or slice the source before it."
+            "This Grain pipeline is split after shuffle() or mix(), so its random_map could draw anew only "
+            "by mixing the splits. Leave out that shuffle(), or slice the sources first."
         )
     return False
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jflaxit.dataset import copies
 from jflaxit.dataset.arrays import Subset
+from jflaxit.dataset.draws import Draws
 from jflaxit.dataset.kinds import open_source
 from jflaxit.dataset.labels import class_labels
 from jflaxit.dataset.parts import uses_torchvision
@@ -32,10 +33,9 @@ def split_off_validation(data: Any, valid_size: float, rewind: Callable[[], None
         rewind()  # So that a random_split in it falls the same way.
         data.build_datasets()
         data.train_transform_list, valid = transforms, data.dataset_train
-        both: list[Any] = [source, open_source(valid, data.batch_size is None)]
-        if not np.array_equal(*(each.rows for each in both)):
+        if _first_labels(source) != _first_labels(open_source(valid, data.batch_size is None)):
             raise ConfigError(
-                "valid_size calls build_datasets twice, which has drawn two different splits, so they "
+                "valid_size calls build_datasets twice, which has drawn two different orders, so the splits "
                 "would overlap. Give its generator a seed."
             )
     elif uses_torchvision(train) and source.draws_at_random():
@@ -55,3 +55,12 @@ def _some_targets(source: Indexed, rows: np.ndarray) -> Any:
     """Of arrays, whose rows may since have been shuffled."""
     rows = rows[:32] if source.rows is None else source.rows[rows[:32]]
     return jax.tree.leaves(source.dataset.take_batch(rows))[-1] if source.in_memory else ()
+
+
+def _first_labels(source: Any) -> list[Any]:
+    """What no transform changes of the first samples: their rows, and their labels."""
+    rows = (range(len(source)) if source.rows is None else source.rows)[:32]
+    with Draws(np.random.SeedSequence(0)):
+        samples = [] if source.by_batch else [source.dataset[int(row)] for row in rows]
+    beside_inputs = (leaf for sample in samples for leaf in jax.tree.leaves(sample)[1:])
+    return [*rows, *(leaf for leaf in beside_inputs if isinstance(leaf, int | np.integer | str))]

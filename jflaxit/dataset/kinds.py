@@ -92,7 +92,8 @@ def _refuse_misuse(dataset: Any, batched: bool, collate_fn: Callable | None) -> 
     if is_tf_data(dataset) and skips_after_reshuffling(dataset):
         raise ConfigError(
             "This pipeline is split by skip() after a shuffle() that is drawn anew at each pass, so training "
-            "would see the validation samples. Pass reshuffle_each_iteration=False to that shuffle()."
+            "would see the validation samples. Pass reshuffle_each_iteration=False to that shuffle(), or "
+            "shuffle=False to the function that made the pipeline."
         )
     if batched or collate_fn:
         return

@@ -12,10 +12,15 @@ from jflaxit.dataset.sources import Indexed
 from jflaxit.errors import DataError
 
 
-def class_names_of(dataset: Any) -> list[str] | None:
-    """torchvision's `classes`, or the names of a Hugging Face dataset's one class column."""
+def _whole(dataset: Any) -> Any:
     while is_a(dataset, "torch.utils.data", "Subset", "DataLoader"):
         dataset = dataset.dataset
+    return dataset
+
+
+def class_names_of(dataset: Any) -> list[str] | None:
+    """torchvision's `classes`, or the names of a Hugging Face dataset's one class column."""
+    dataset = _whole(dataset)
     if column := _class_column(dataset):
         return list(dataset.features[column].names)
     names = getattr(dataset, "classes", None)
@@ -24,6 +29,8 @@ def class_names_of(dataset: Any) -> list[str] | None:
 
 def check_class_ids(train: Any, other: Any, split: str) -> None:
     """torchvision numbers each folder's classes by themselves, so a missing one shifts the others."""
+    if not (hasattr(_whole(other), "class_to_idx") or _class_column(other)):
+        return  # Its `classes` may be a mere list of what occurs.
     ids = {name: number for number, name in enumerate(class_names_of(train) or ())}
     for number, name in enumerate(class_names_of(other) or ()):
         if ids.get(name, number) != number:

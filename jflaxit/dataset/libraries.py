@@ -67,6 +67,8 @@ def has_batch_stage(dataset: Any) -> bool:
 
 def skips_after_reshuffling(dataset: Any, has_skipped: bool = False) -> bool:
     """Of a `tf.data.Dataset`: whether it is one side of a split that is drawn anew at each pass."""
+    if "Cache" in type(dataset).__name__:
+        return False
     if has_skipped and getattr(dataset, "_reshuffle_each_iteration", False):
         return True
     has_skipped = has_skipped or "Skip" in type(dataset).__name__

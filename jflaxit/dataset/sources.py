@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jflaxit.dataset.collate import adopt, adopt_ready_batch, collate, detach, is_a, take_rows
-from jflaxit.dataset.draws import ORDER, SAMPLES, Draws, seed_sequence
+from jflaxit.dataset.draws import SAMPLES, Draws
 from jflaxit.dataset.parts import held_generators, parts_of
 from jflaxit.dataset.plan import Plan
 from jflaxit.errors import DataError
@@ -45,9 +45,6 @@ class Source:
         """Get ready for an epoch. The user may have given the dataset other transforms since the last."""
         _set_epoch(self.dataset, epoch)
         self.held = held_generators(self.dataset)
-        if epoch and hasattr(self.dataset, "on_epoch_end"):  # Where Keras's datasets shuffle.
-            with Draws(seed_sequence(0, ORDER, epoch), self.held):
-                self.dataset.on_epoch_end()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # In a worker, a generator at the top of a module is that process's own, not the copy that was sent.

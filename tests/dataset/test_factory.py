@@ -189,21 +189,9 @@ def test_masked_and_sparse_arrays_are_refused(dataset, advice):
         list(from_datasets(dataset, num_workers=0).loader_train)
 
 
-def test_a_dataset_that_shuffles_at_the_end_of_an_epoch_is_told_of_it():
-    class AsInKeras(list):
-        def on_epoch_end(self):
-            self[:] = np.random.permutation(12)
-
-    first, again = (
-        [next(iter(loader)).tolist() for _ in range(2)]
-        for loader in [DataLoader(AsInKeras(range(12)), batch_size=12) for _ in range(2)]
-    )
-    assert first == again and first[0] != first[1]
-
-
 def test_splits_that_number_a_class_differently_are_refused():
     def with_classes(*names):
-        return type("Folder", (list,), {"classes": names})(range(4))
+        return type("Folder", (list,), {"classes": names, "class_to_idx": {}})(range(4))
 
     assert from_datasets(with_classes("a", "b", "c"), with_classes("a", "b")).class_names == ["a", "b", "c"]
     with pytest.raises(DataError, match="'c' is 2 in training but 1 in the valid"):
@@ -227,5 +215,5 @@ def test_a_random_split_in_build_datasets_leaks_nothing_into_training():
     data = factory(np.random.permutation)
     splits = [next(iter(each)) for each in (data.loader_train, data.loader_valid, data.loader_test)]
     assert sorted(np.concatenate(splits)) == list(range(40))
-    with pytest.raises(ConfigError, match="two different splits"):
+    with pytest.raises(ConfigError, match="two different orders"):
         factory(lambda count: np.random.default_rng().permutation(count))

@@ -205,12 +205,24 @@ def test_the_parts_of_a_shuffled_pipeline_never_mix():
     import tensorflow as tf
 
     shuffled = grain.MapDataset.range(20).shuffle(seed=0)
-    for splits in ({"train": shuffled, "valid_size": 5}, {"train": shuffled[:15], "valid": shuffled[15:]}):
+    numbered = shuffled.map_with_index(lambda index, x: (index, x))
+    by_place = [
+        numbered.filter(lambda row, k=k: (row[0] % 4 == 0) == k).map(lambda row: row[1]) for k in (0, 1)
+    ]
+    mixed = grain.MapDataset.mix([grain.MapDataset.range(10), grain.MapDataset.range(10, 25)])
+    for splits in (
+        {"train": shuffled, "valid_size": 5},
+        {"train": shuffled[:15], "valid": shuffled[15:]},
+        {"train": by_place[0], "valid": by_place[1]},
+        {"train": mixed, "valid_size": 5},
+    ):
         data = DataLoadersFactory.from_datasets(**splits)
         trained, validated = (
             set(np.ravel(two_epochs(each))) for each in (data.loader_train, data.loader_valid)
         )
         assert (len(trained), len(validated), trained & validated) == (15, 5, set())
+    first, second = two_epochs(DataLoader(shuffled[0::1].random_map(lambda x, _: x, seed=0), batch_size=5))
+    assert first != second
     with pytest.raises(ConfigError, match="split after shuffle"):
         DataLoader(shuffled[:15].random_map(lambda x, _: x, seed=0))
     with pytest.raises(ConfigError, match="reshuffle_each_iteration=False"):

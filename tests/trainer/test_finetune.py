@@ -97,7 +97,7 @@ def test_a_batch_norm_without_parameters_is_held_with_its_block(tmp_path):
 
 def test_the_statistics_are_free_for_the_next_trainer(tmp_path):
     probe = tuner(tmp_path / "a", 1, unfreeze_at=2)
-    probe.train_epoch()
+    probe.train()
     assert not probe.net.module.norm.mean[...].any()
     classifier(tmp_path / "b", module=probe.net.module).train_epoch()
     assert probe.net.module.norm.mean[...].all()

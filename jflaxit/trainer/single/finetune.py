@@ -9,6 +9,7 @@ from jflaxit.checks import checked_count
 from jflaxit.errors import ConfigError
 from jflaxit.model.binding import dotted
 from jflaxit.optimizer import Optimizer
+from jflaxit.trainer.base import History
 from jflaxit.trainer.parts import checked_part
 from jflaxit.trainer.single.classification import ClassificationTrainer
 
@@ -49,15 +50,18 @@ class FineTuneTrainer(ClassificationTrainer):
             return {"Train": self.opt}
         return {"Train_backbone": self.opt_backbone, "Train": self.opt}
 
+    def train(self, resume: bool = False, overwrite: bool = False) -> History:
+        history = super().train(resume, overwrite)
+        # The network may go on to another trainer, which would take this for the user's own `eval()`.
+        for path, layer in nnx.iter_modules(self.net.module):
+            if isinstance(layer, nnx.BatchNorm) and dotted(path) in self._held:
+                layer.use_running_average = False
+        self._held = []
+        return history
+
     def train_epoch(self) -> None:
         self._hold_statistics()
-        try:
-            super().train_epoch()
-        finally:  # The network may go on to another trainer, which would take this for the user's `eval()`.
-            for path, layer in nnx.iter_modules(self.net.module):
-                if isinstance(layer, nnx.BatchNorm) and dotted(path) in self._held:
-                    layer.use_running_average = False
-            self._held = []
+        super().train_epoch()
 
     def _hold_statistics(self) -> None:
         """A frozen BatchNorm must not learn through its statistics either. The user's own `eval()` stays."""
