@@ -35,7 +35,8 @@ def _rows(shape: tuple[int, ...], axis: int, indices: jax.Array) -> jax.Array:
 
 
 def take_rows(axis: int, x: jax.Array, indices: jax.Array) -> jax.Array:
-    rows = jnp.asarray(x).reshape(-1, math.prod(x.shape[axis + 1 :])).at[_rows(x.shape, axis, indices)]
+    # XLA would compute `x` inside the lookup, one number at a time.
+    rows = written_out(x).reshape(-1, math.prod(x.shape[axis + 1 :])).at[_rows(x.shape, axis, indices)]
     return written_out(rows.get(mode="promise_in_bounds")).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
 
 

@@ -14,7 +14,7 @@ from jax.extend import core
 
 from jflaxit.equations import Equations, downstream, inputs_of, outputs_of, read, run, variables
 from jflaxit.fastcpu.graph import Graph, Replacement
-from jflaxit.fastcpu.recurrent import with_prepared_weights
+from jflaxit.fastcpu.recurrent import with_prepared_weights, with_stored_gates
 from jflaxit.fastcpu.scans import Scan, with_fewer_rows
 
 _SUMS, _RESHAPES = ("add", "add_any"), ("transpose", "reshape")
@@ -130,7 +130,7 @@ def _compute(loop: _Loop, *operands: jax.Array) -> list[jax.Array]:
     fixed, rows = ({var: values[var] for var in part} for part in (loop.fixed, loop.rows))
     rows |= _for_all_steps(loop, loop.before, fixed, rows)
     carried, names = [var for var in loop.carry if var not in loop.sums], list(rows)
-    inside = with_prepared_weights(loop.inside, fixed)
+    inside = with_stored_gates(with_prepared_weights(loop.inside, fixed))
 
     def step(carry: list, row: list) -> tuple[list, list]:
         known = fixed | dict(zip([*carried, *names], [*carry, *row], strict=True))

@@ -1,4 +1,4 @@
-"""The products that each step of a loop waits for, with their weights laid out once, before the loop."""
+"""What each step of a loop waits for: products, whose weights are laid out once before it, and gates."""
 
 import functools
 from typing import Any
@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from jflaxit.equations import Equations, downstream, outputs_of
+from jflaxit.equations import Equations, downstream, nested, outputs_of
 from jflaxit.fastcpu.transposing import in_row_order, transposed
 from jflaxit.fastcpu.windows import VECTOR, total, written_out
 
 # XLA runs a product of up to so many rows and weights on one core, but shares a stack of them among several.
 _UNSHARED_ROWS, _UNSHARED_WEIGHTS = 64, 1 << 16
 _BLOCKS, _WORTH_SHARING = 4, 1 << 20
+_LARGE_GATE = 1 << 11
 
 
 def _has_fixed_weight(equation: core.JaxprEqn, fixed: dict) -> bool:
@@ -93,4 +94,26 @@ def with_prepared_weights(equations: Equations, fixed: dict) -> list[core.JaxprE
             others = [equation for equation in body if not any(equation is each for each in together)]
             earlier = [equation for equation in others if id(equation) not in later]
             body = [*earlier, stack, *(equation for equation in others if id(equation) in later)]
+    return body
+
+
+def _is_large_gate(equation: Any) -> bool:
+    inner = (each for jaxpr in core.jaxprs_in_params(equation.params) for each in nested(jaxpr))
+    is_sigmoid = any(each.primitive is lax.logistic_p for each in (equation, *inner))
+    return is_sigmoid and len(equation.outvars) == 1 and equation.outvars[0].aval.size >= _LARGE_GATE
+
+
+def with_stored_gates(equations: Equations) -> list[core.JaxprEqn]:
+    """An equal body. XLA would make one loop of a whole cell, and not vectorize it."""
+    body = []
+    for equation in equations:
+        if _is_large_gate(equation):
+            gate = core.Var(equation.outvars[0].aval)
+            (barrier,) = jax.make_jaxpr(written_out)(gate.aval).eqns
+            body += [
+                equation.replace(outvars=[gate]),
+                barrier.replace(invars=[gate], outvars=equation.outvars),
+            ]
+        else:
+            body.append(equation)
     return body

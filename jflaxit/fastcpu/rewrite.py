@@ -17,7 +17,7 @@ from jflaxit.fastcpu.loops import scan
 from jflaxit.fastcpu.ordering import ELEMENTWISE, elementwise
 from jflaxit.fastcpu.pooling import pool, pool_gradient
 from jflaxit.fastcpu.resizing import resize
-from jflaxit.fastcpu.sums import reduce_sum
+from jflaxit.fastcpu.sums import over_positions, reduce_sum
 
 _RULES: Rules = {
     "conv_general_dilated": convolution,
@@ -33,7 +33,7 @@ _RULES: Rules = {
     "scan": scan,
 }
 #: These are no reason by themselves to look into a call or a loop.
-_MINOR_RULES: Rules = {"jit": resize, **dict.fromkeys(ELEMENTWISE, elementwise)}
+_MINOR_RULES: Rules = {"jit": resize, "reduce_max": over_positions, **dict.fromkeys(ELEMENTWISE, elementwise)}
 #: With the parameter that holds the function.
 _PLAIN_CALLS = {"jit": "jaxpr"} | dict.fromkeys(
     ["closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr"

@@ -14,7 +14,7 @@ from jflaxit.fastcpu.graph import Graph, Order, Replacement
 from jflaxit.fastcpu.windows import total, written_out
 
 # A smaller array stays in the nearest caches.
-_MIN_SIZE = 1 << 16
+_MIN_SIZE, _MIN_POOLED = 1 << 16, 1 << 14
 _FEW_TERMS, _SHORT_AXIS = 4, 32
 
 
@@ -54,11 +54,20 @@ def _as_stored(axes: tuple[int, ...], order: Order, x: jax.Array) -> jax.Array:
     return sums.transpose(np.argsort(order)).squeeze(axes)
 
 
+def over_positions(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
+    """Global pooling. XLA would draw the layers before it into the reduction, and store all their terms."""
+    pooled: Any = equation.invars[0]
+    is_inner = {0, pooled.aval.ndim - 1}.isdisjoint(equation.params["axes"])
+    if not is_inner or pooled.aval.size < _MIN_POOLED or graph.order(pooled):
+        return None
+    return Replacement(lambda x: equation.primitive.bind(written_out(x), **equation.params), [pooled])
+
+
 def reduce_sum(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     summed: Any = equation.invars[0]
     shape, axes = summed.aval.shape, tuple(equation.params["axes"])
     if summed.aval.dtype != jnp.float32 or summed.aval.size < _MIN_SIZE:
-        return None
+        return over_positions(equation, graph)
 
     if order := graph.order(summed):
         return Replacement(functools.partial(_as_stored, axes, order), [summed])
@@ -78,4 +87,4 @@ def reduce_sum(equation: core.JaxprEqn, graph: Graph) -> Replacement | None:
     factors = _made_by(lax.mul_p, summed, graph)
     if factors and is_array_and_statistic(terms := _made_by(lax.sub_p, factors[0], graph)):
         return Replacement(functools.partial(_centred_sum, axes), [*terms, factors[1]])
-    return None
+    return over_positions(equation, graph)
