@@ -49,10 +49,13 @@ class Results:
         with self.path.open("a") as file:
             print(json.dumps(record), file=file)
 
+    def measure_peak(self, python: str, device: str) -> None:
+        self.add({"python": python, "device": device} | json.loads(call(python, "peak", device=device)))
+
     def jax_version(self, python: str, device: str) -> str:
         key = {"python": python, "device": device}
         if not self.having(**key):
-            self.add(key | json.loads(call(python, "peak", device=device)))
+            self.measure_peak(python, device)
         return self.having(**key)[0]["jax"]
 
 
@@ -93,6 +96,7 @@ def race(
     # Not resolved: a virtual environment's interpreter is a link to the system's.
     pythons = [sys.executable, *(str(path.absolute()) for path in jax_python or [])]
     with_jax = {saved.jax_version(python, device): python for python in pythons}
+    known = len(saved.records)
     entries = [
         (runner, jax, python)
         for runner in entrants
@@ -114,6 +118,8 @@ def race(
                 failures, outcome = failures + 1, f"FAILED. {error}"
             on_jax = f" on JAX {key['jax']}" if key["jax"] else ""
             print(f"Round {turn}, {workload}, {key['runner']}{on_jax}: {outcome}", file=sys.stderr)
+    if len(saved.records) > known:
+        saved.measure_peak(sys.executable, device)  # The machine may have been busy at the start.
     peak = max(record.get("peak_flops", 0) for record in saved.having(device=device))
     print(table(saved.having(**setting), peak))
     if failures:

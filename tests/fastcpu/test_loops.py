@@ -110,8 +110,19 @@ def test_any_loop_has_xlas_values_and_gradients(program, picks, reverse, differe
         return jnp.concatenate([jnp.stack(ends), *results])
 
     operands = normal((3, 3)) / 3, normal((4, 3, 3)) / 3, jnp.cos(normal((3, 3))) / 3
-    with mock.patch.object(recurrent, "_WORTH_SHARING", worth_sharing):
+    with mock.patch.multiple(recurrent, _WORTH_SHARING=worth_sharing, _LARGE_GATE=worth_sharing):
         assert_equal_to_xla(with_gradients(loop) if differentiate else lambda *args: [loop(*args)], *operands)
+
+
+@pytest.mark.parametrize(("rows", "stored"), [(64, 1), (2, 0)])
+def test_only_a_large_gate_is_stored(rows, stored):
+    def gated(inputs, w):
+        return lax.scan(lambda h, x: (h * jax.nn.sigmoid(x @ w), h), inputs[0], inputs)
+
+    operands = normal((3, rows, 32)), normal((32, 32)) / 6
+    assert_equal_to_xla(gated, *operands)
+    (loop,) = (each for each in jax.make_jaxpr(fast(gated))(*operands).eqns if each.primitive.name == "scan")
+    assert str(loop).count("optimization_barrier") == stored
 
 
 def test_a_loop_that_saves_memory_keeps_its_products(monkeypatch):

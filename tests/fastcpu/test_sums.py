@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
@@ -34,3 +35,13 @@ def test_a_sum_of_few_terms_is_xlas():
     x.flat[:2] = np.inf, np.nan
     assert_equal_to_xla(lambda x: [x.sum((1, 3))], x)
     assert "reduce_sum" not in str(jax.make_jaxpr(fast(lambda x: x.sum((1, 3))))(x))
+
+
+@pytest.mark.parametrize("pool", [jnp.mean, jnp.max])
+@pytest.mark.parametrize(("shape", "axes"), [((4, 8, 8, 64), (1, 2)), ((8, 128, 64), 1)])
+def test_global_pooling_reads_a_stored_input_and_is_xlas_also_with_ties(pool, shape, axes):
+    def pooled(x):
+        return pool(nnx.relu(x - 2.5), axes)
+
+    assert_equal_to_xla(with_gradients(pooled), normal(shape))
+    assert "optimization_barrier" in str(jax.make_jaxpr(fast(pooled))(normal(shape)))
