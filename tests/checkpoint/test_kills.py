@@ -34,7 +34,9 @@ def last_checkpoint(logdir):
 @pytest.mark.parametrize("kind", ["classifier", "gan"])
 def test_a_killed_and_resumed_run_ends_as_an_uninterrupted_one(tmp_path, monkeypatch, kind):
     monkeypatch.delenv("XLA_FLAGS")  # The bits must agree in the code that users get.
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # A kill may leave half a file there.
+    # A kill may leave half a file in a cache. The classifier has none, so that each process compiles anew.
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", str(kind == "gan"))
     killed, whole = tmp_path / "killed", tmp_path / "whole"
     command = [sys.executable, "-m", "tests.checkpoint.killable", kind, str(killed), str(EPOCHS)]
     store, chance, torn = Store(killed / "checkpoint"), random.Random(0), 0
