@@ -70,7 +70,7 @@ class DataLoadersFactory(ABC):
     _held_out: int | None = None
     #: A token for the latest assignment to each name since the factory was built.
     _assignments: Mapping[str, object] = {}
-    #: Those that it has built itself.
+    #: By name, the loaders that it has built, as opposed to any that were assigned later.
     _own_loaders: Mapping[str, Any] = {}
 
     def __init__(
@@ -91,11 +91,12 @@ class DataLoadersFactory(ABC):
         self.seed, self.valid_size, self.augment, self.drop_last = seed, valid_size, augment, drop_last
         self.collate_fn, self.channels_last = collate_fn, channels_last
         self.build_transforms()
-        rewind = rewinder(held_generators(self) if valid_size else ())
+        will_split = valid_size and not self._splits_itself
+        rewind = rewinder(held_generators(self)) if will_split else None
         self.build_datasets()
         if self.class_names is None:
             self.class_names = class_names_of(self.dataset_train)
-        if valid_size and not self._splits_itself and self.dataset_train is not None:
+        if valid_size and rewind and self.dataset_train is not None:
             split_off_validation(self, valid_size, rewind)
         self.build_loaders()
         self._built = True

@@ -44,8 +44,8 @@ def grain_may_repeat(dataset: Any, is_subset: bool) -> bool:
     return False
 
 
-class GrainStream:
-    """A Grain pipeline that is read as a stream, with each `MapDataset` in it at the epoch's repeat."""
+class GrainEpochs:
+    """A pipeline with each `MapDataset` in it at the epoch's repeat, whose shuffles and maps draw anew."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = self._present = dataset
@@ -55,6 +55,9 @@ class GrainStream:
 
     def __len__(self) -> int:
         return len(self._dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._present[index]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._present)
@@ -68,20 +71,3 @@ def _at_repeat(dataset: Any, number: int) -> Any:
     moved = copy.copy(dataset)
     moved._parents = tuple(_at_repeat(parent, number) for parent in dataset.parents)
     return moved
-
-
-class GrainEpochs:
-    """A Grain `MapDataset`. Its shuffles and random maps draw anew in each repeat, which is our epoch."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._length, self._offset = len(dataset), 0
-        self._repeated = dataset.repeat() if self._length else dataset
-
-    def set_epoch(self, epoch: int) -> None:
-        self._offset = epoch * self._length
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, index: int) -> Any:
-        return self._repeated[self._offset + index]

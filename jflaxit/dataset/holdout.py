@@ -16,6 +16,8 @@ from jflaxit.dataset.sources import Indexed
 from jflaxit.dataset.split import checksum_of, split_indices
 from jflaxit.errors import ConfigError
 
+_SAMPLES_COMPARED = 32
+
 
 def split_off_validation(data: Any, valid_size: float, rewind: Callable[[], None]) -> None:
     """`rewind` puts the random generators back to where they were before `build_datasets`."""
@@ -53,13 +55,14 @@ def split_off_validation(data: Any, valid_size: float, rewind: Callable[[], None
 
 def _some_targets(source: Indexed, rows: np.ndarray) -> Any:
     """Of arrays, whose rows may since have been shuffled."""
-    rows = rows[:32] if source.rows is None else source.rows[rows[:32]]
-    return jax.tree.leaves(source.dataset.take_batch(rows))[-1] if source.in_memory else ()
+    if not source.in_memory:
+        return ()
+    return jax.tree.leaves(source.dataset.take_batch(source.indices_at(rows[:_SAMPLES_COMPARED])))[-1]
 
 
 def _first_labels(source: Any) -> list[Any]:
     """What no transform changes of the first samples: their rows, and their labels."""
-    rows = (range(len(source)) if source.rows is None else source.rows)[:32]
+    rows = source.indices_at(np.arange(min(len(source), _SAMPLES_COMPARED)))
     with Draws(np.random.SeedSequence(0)):
         samples = [] if source.by_batch else [source.dataset[int(row)] for row in rows]
     beside_inputs = (leaf for sample in samples for leaf in jax.tree.leaves(sample)[1:])

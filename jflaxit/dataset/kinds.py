@@ -10,7 +10,7 @@ import numpy as np
 
 from jflaxit.dataset.arrays import Arrays, Subset
 from jflaxit.dataset.collate import is_a, is_pytree, refuse_if_not_plain
-from jflaxit.dataset.grain_pipelines import GrainEpochs, GrainStream, grain_may_repeat, grain_stages
+from jflaxit.dataset.grain_pipelines import GrainEpochs, grain_may_repeat, grain_stages
 from jflaxit.dataset.libraries import (
     HuggingFaceRows,
     TfSamples,
@@ -51,7 +51,7 @@ def open_source(
         return Stream(TfSamples(dataset), collate_fn, channels_last)
     has_repeats = bool(grain_stages(dataset)) and grain_may_repeat(dataset, rows is not None)
     if is_a(dataset, "datasets", "IterableDataset") or _is_grain_stream(dataset):
-        return Stream(GrainStream(dataset) if has_repeats else dataset, collate_fn, channels_last)
+        return Stream(GrainEpochs(dataset) if has_repeats else dataset, collate_fn, channels_last)
     if has_repeats:
         dataset = GrainEpochs(dataset)
     elif is_a(dataset, "datasets", "Dataset") and not collate_fn and dataset.format["type"] != "custom":

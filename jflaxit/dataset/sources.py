@@ -90,11 +90,13 @@ class Indexed(Source):
         if not self.in_memory:
             super().begin(epoch)
 
+    def indices_at(self, positions: np.ndarray) -> np.ndarray:
+        """Those in the dataset, for positions among the selected rows."""
+        return positions if self.rows is None else self.rows[positions]
+
     def tasks(self, plan: Plan) -> Iterator[tuple[int, np.ndarray]]:
         """The number and the sample indices of each batch."""
-        order, size = plan.order(len(self)), plan.items_per_batch
-        if self.rows is not None:
-            order = self.rows[order]
+        order, size = self.indices_at(plan.order(len(self))), plan.items_per_batch
         return (
             (n, order[n * size : (n + 1) * size]) for n in range(plan.start, plan.batch_count(len(order)))
         )
@@ -120,8 +122,7 @@ class Indexed(Source):
             return False
         with Draws(Plan(1).seeds(SAMPLES), held_generators(self.dataset)) as draws:
             before = draws.fingerprint()
-            spread = np.linspace(0, len(self) - 1, 5).astype(np.intp)
-            self._samples(spread if self.rows is None else self.rows[spread])
+            self._samples(self.indices_at(np.linspace(0, len(self) - 1, 5).astype(np.intp)))
             return draws.fingerprint() != before
 
     def try_for_threads(self, plan: Plan, task: tuple[int, np.ndarray]) -> tuple[Any, bool]:

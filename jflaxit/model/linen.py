@@ -63,10 +63,8 @@ class LinenModule(nnx.Module):
                 level = level.setdefault(name, {})
             level[path[-1]] = self._variable(path).get_value()
         # Linen takes any stream that it is not given, such as "dropout", from "params".
-        rngs, module = (
-            {"params": self.rngs(), "dropout": self.rngs()},
-            self.linen.clone(**self._mode_fields()),
-        )
+        rngs = {"params": self.rngs(), "dropout": self.rngs()}
+        module = self.linen.clone(**self._mode_fields())
         arguments = self._mode(method, args) | kwargs
         *attempts, last = self._mutable_in_turn(variables.keys() - {"params"})
         apply = partial(module.apply, variables, *args, method=method, rngs=rngs, **arguments)

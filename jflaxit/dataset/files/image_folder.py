@@ -8,7 +8,7 @@ import numpy as np
 
 from jflaxit.dataset.files.image_store import CACHE_MB, ImageDataset, Pictures, Samples
 from jflaxit.dataset.files.images import Size, StrPath, visible_entries, walk_files
-from jflaxit.dataset.files.labels import sorted_classes, spelling_key, unknown_class
+from jflaxit.dataset.files.labels import sorted_classes, two_spellings, unknown_class
 from jflaxit.dataset.files.layout import all_images, image_folders, loose_images, split_folders, unwrapped
 from jflaxit.errors import DataError
 
@@ -132,10 +132,8 @@ def _check_classes(folder: str, names: list[str]) -> None:
             f"{folder} holds only the class {names[0]!r}, and two are the least. Add a folder for each "
             "other class, or pass labeled=False."
         )
-    spellings: dict[str, str] = {}
-    for name in names:
-        if (first := spellings.setdefault(spelling_key(name), name)) != name:
-            raise DataError(
-                f"{folder} holds both {first!r} and {name!r}. Merge the folders if they are one class, or "
-                "rename one of them."
-            )
+    if pair := two_spellings(names):
+        raise DataError(
+            f"{folder} holds both {pair[0]!r} and {pair[1]!r}. Merge the folders if they are one class, or "
+            "rename one of them."
+        )

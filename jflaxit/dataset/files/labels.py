@@ -32,6 +32,15 @@ def spelling_key(cell: str) -> str:
     return _without_decimals(cell) if len(cell) < 2 else _without_decimals(name_key(cell).rstrip("."))
 
 
+def two_spellings(names: Iterable[str]) -> tuple[str, str] | None:
+    """The first pair of names that differ only in how they are written, the earlier one first."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (earlier := spellings.setdefault(spelling_key(name), name)) != name:
+            return earlier, name
+    return None
+
+
 def _labels(table: Table, column: Column) -> list[str]:
     cells = table.text(column)
     if "" in cells:
@@ -70,10 +79,9 @@ def find_classes(table: Table, column: Column, given: Sequence[object] | None) -
         advice = "If it is a class of its own, list all classes in class_names=."
         return table.error(labels.index(name), column, f"the label {name!r} {problem} {advice}")
 
-    spellings: dict[str, str] = {}
-    for name, _ in counts.most_common():
-        if (usual := spellings.setdefault(spelling_key(name), name)) != name:
-            raise slip(name, f"is written {usual!r} elsewhere. Spell it one way.")
+    if pair := two_spellings(name for name, _ in counts.most_common()):
+        usual, other = pair
+        raise slip(other, f"is written {usual!r} elsewhere. Spell it one way.")
     words = [name for name in counts if not _NUMBER.fullmatch(name)]
     if len(words) == 1 and len(counts) > 2 and counts[words[0]] * 10 <= len(labels):
         raise slip(words[0], "is not a number, as all others are. Correct it or remove the row.")

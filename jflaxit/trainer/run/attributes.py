@@ -129,12 +129,13 @@ class Attributes:
 
     def require_replacements(self, validating: bool) -> None:
         """Before a step: a resumed run must not use what it had replaced."""
-        if not any(name.endswith(_FOR_VALIDATION) == validating for name in self._owed):
+        due = {name for name in self._owed if name.endswith(_FOR_VALIDATION) == validating}
+        if not due:
             return
         now, at_load = dict(self._appearances()), self._assignments_at_load
         self._owed -= self._replaced(now) | {name for name in now if now[name] != self._initial.get(name)}
         self._owed -= {name for name, token in self._assignments().items() if token is not at_load.get(name)}
-        if missing := sorted(name for name in self._owed if name.endswith(_FOR_VALIDATION) == validating):
+        if missing := sorted(due & self._owed):
             raise CheckpointError(
                 f"The run had replaced self.{', self.'.join(missing)}, which training reads and a "
                 "checkpoint cannot hold. Leave the constructor as it was, and make that change again at the "

@@ -144,9 +144,8 @@ class Session:
                 "A resume would replace the weights that load_best() has loaded. To go on from those, resume "
                 "first; then call load_best(), raise nepochs and call train()."
             )
-        is_over = position["epochs_done"] >= nepochs or Best(**snapshot.state["best"]).must_stop(
-            self._trainer
-        )
+        best = Best(**snapshot.state["best"])
+        is_over = position["epochs_done"] >= nepochs or best.must_stop(self._trainer)
         require_same_data(self._trainer, snapshot, source, will_train=not is_over)
         self.state.restore(snapshot, source)
 
@@ -248,11 +247,8 @@ class Session:
         if (name := best.checkpoint) is None:
             cause = best.summary if best.metric else "Train first, with monitor= naming a validation metric"
             raise CheckpointError(f"{store.folder} has no best epoch. {cause}.")
-        models, saved, source = (
-            models_of(self._trainer),
-            store.read(name),
-            f"The checkpoint {store.folder / name}",
-        )
+        models, saved = models_of(self._trainer), store.read(name)
+        source = f"The checkpoint {store.folder / name}"
         if best is not self.state.best:
             require_same_data(self._trainer, saved, source, will_train=False)
         arrays = {key: array for key, array in saved.arrays.items() if key.partition("/")[0] in models}
